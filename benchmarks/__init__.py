@@ -1,0 +1,1 @@
+"""raysweep timed beside the plain recipes. Run `python -m benchmarks --help`."""

@@ -1,0 +1,22 @@
+"""Sweeps over self-supervised tasks for domain generalization and OOD detection."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from raysweep import recipes
+    from raysweep.config import Config
+    from raysweep.search.sweep import Sweep
+
+__all__ = ["Config", "Sweep", "recipes"]
+
+# Imported on first use: torch and Ray take seconds, and `leaderboard` needs neither.
+_HOMES = {"Config": "raysweep.config", "Sweep": "raysweep.search.sweep"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "recipes":
+        return import_module("raysweep.recipes")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'raysweep' has no attribute {name!r}")

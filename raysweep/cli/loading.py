@@ -1,0 +1,72 @@
+"""From what the user typed to a sweep or a configuration."""
+
+import runpy
+import sys
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from raysweep.cli.output import sweep_name
+from raysweep.config import Config, Overrides
+from raysweep.data.library import Library
+from raysweep.errors import InputError, unknown
+from raysweep.provenance import PACKAGE
+from raysweep.recipes import RECIPES
+from raysweep.recipes.demo import shrink
+from raysweep.search.sweep import Sweep
+from raysweep.store import Store
+
+if TYPE_CHECKING:
+    from raysweep.search.plan import Plan
+
+
+def bundled_sweeps() -> dict[str, Path]:
+    """They are inside an installed package, and beside the package in a checkout."""
+    folder = next(
+        place for place in (PACKAGE / "sweeps", PACKAGE.parent / "sweeps") if place.is_dir()
+    )
+    return {file.stem: file for file in folder.glob("*.py")}
+
+
+def load_sweep(what: str) -> Sweep:
+    file = Path(what) if Path(what).is_file() else bundled_sweeps().get(what)
+    if file is None:
+        raise InputError(
+            f"There is no file {what}. {unknown('sweep', Path(what).stem, bundled_sweeps())}"
+        )
+    sys.path.append(str(file.resolve().parent))  # for the modules beside it
+    try:
+        names = runpy.run_path(str(file), run_name="__sweep__")
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
+        ]
+        place = f"{file}, line {lines[-1]}" if lines else file
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"{place}: {kind}{error}") from None
+    if not isinstance(sweep := names.get("sweep"), Sweep):
+        raise InputError(f"{file} must define `sweep = Sweep(...)`.")
+    return sweep
+
+
+def load_plan(
+    what: str, pins: Overrides, demo: bool, data_root: Path | None, **budget: int | None
+) -> "Plan":
+    from raysweep.search.plan import Plan
+
+    given = {name: count for name, count in budget.items() if count}
+    sweep = replace(load_sweep(what), **given)  # type: ignore[arg-type]
+    return Plan(sweep_name(what, demo), sweep, Library(data_root), pins, demo)
+
+
+def load_config(what: str, pins: Overrides, demo: bool, store: Store) -> Config:
+    if what in RECIPES:
+        config = RECIPES[what]()
+    elif what.isalnum() and (record := store.trial(what)):
+        config = Config().set(record.config)
+    elif what.endswith(".py") or what in bundled_sweeps():
+        config = load_sweep(what).config
+    else:
+        raise unknown("recipe, sweep or trial id", what, {*RECIPES, *bundled_sweeps()})
+    return (shrink(config) if demo else config).set(pins)

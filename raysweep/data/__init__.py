@@ -1,0 +1,1 @@
+"""Datasets: finding, decoding, splitting and augmenting them."""

@@ -1,0 +1,105 @@
+"""Datasets known by name, and how a name or a path becomes a reader."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from raysweep.console import stderr
+from raysweep.data.readers import reader_for
+from raysweep.data.readers.archives import CifarReader, SvhnReader, TarReader
+from raysweep.data.readers.base import Reader
+from raysweep.errors import InputError, MissingData, unknown
+
+
+@dataclass(frozen=True)
+class Download:
+    """A dataset that fetches itself."""
+
+    url: str
+    checksum: str
+    reader: Callable[[Sequence[str]], Reader]
+
+    def open(self, name: str, folder: Path) -> Reader:
+        import pooch
+
+        pooch.get_logger().setLevel("WARNING")
+        file = folder / self.url.rpartition("/")[2]
+        if not file.exists():
+            stderr.print(f"Downloading {name} from {self.url}")
+        try:
+            pooch.retrieve(self.url, self.checksum, file.name, folder, progressbar=True)
+        except (OSError, ValueError) as error:
+            cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
+            raise MissingData(
+                f"Could not download {name} into {folder} ({cause}).\n"
+                f"Check the network, or save {self.url} as {file}, or pass --data-root."
+            ) from None
+        return self.reader([str(file)])
+
+
+@dataclass(frozen=True)
+class Manual:
+    """A dataset whose host needs a browser or an account."""
+
+    origin: str
+
+    def open(self, name: str, folder: Path) -> Reader:
+        if archives := sorted(folder.glob("[!.]*.tar*")):
+            return TarReader([str(archives[0])])
+        if folder.is_dir() and any(folder.iterdir()):
+            return reader_for(folder)
+        raise MissingData(
+            f"{name} does not download by itself. Get {self.origin}\nand put it in {folder}"
+        )
+
+
+_TORONTO = "https://www.cs.toronto.edu/~kriz"
+_CSI = "from the Datasets section of https://github.com/alinlab/CSI"
+
+CATALOG: dict[str, Download | Manual] = {
+    "cifar10": Download(
+        f"{_TORONTO}/cifar-10-python.tar.gz", "md5:c58f30108f718f92721af3b95e74349a", CifarReader
+    ),
+    "cifar100": Download(
+        f"{_TORONTO}/cifar-100-python.tar.gz", "md5:eb9058c3a382ffc7106e4002c42a8d85", CifarReader
+    ),
+    "svhn": Download(
+        "http://ufldl.stanford.edu/housenumbers/test_32x32.mat",
+        "md5:eb5a983be6a315427106f1b164d9cef3",
+        SvhnReader,
+    ),
+    "dtd": Download(
+        "https://www.robots.ox.ac.uk/~vgg/data/dtd/download/dtd-r1.0.1.tar.gz",
+        "md5:fff73e5086ae6bdbea199a49dfb8a4c1",
+        TarReader,
+    ),
+    "lsun_resize": Manual(f"the LSUN_resize archive {_CSI}"),
+    "imagenet_resize": Manual(f"the ImageNet_resize archive {_CSI}"),
+    "lsun_fix": Manual(f"the LSUN_fix archive {_CSI}"),
+    "imagenet_fix": Manual(f"the ImageNet_fix archive {_CSI}"),
+}
+
+
+def locate(source: str, root: Path, here: Path) -> Reader:
+    """The reader for a known name, a folder under `root`, or a path from `here`."""
+    if source.startswith("demo_"):
+        from raysweep.data.demo import DRAWINGS, DemoReader
+
+        if source in DRAWINGS:
+            return DemoReader(source)
+    if source in CATALOG:
+        folder = root / source
+        if any(folder.rglob("*.parquet")):
+            return reader_for(folder)
+        return CATALOG[source].open(source, folder)
+    path = Path(source).expanduser()
+    found = {place.resolve() for place in (root / path, here / path) if place.exists()}
+    if len(found) > 1:
+        raise InputError(f"{source} is both here and under {root}. Give its full path.")
+    if found:
+        return reader_for(found.pop())
+    folders = [entry.name for entry in root.glob("[!.]*") if entry.is_dir()]
+    raise MissingData(
+        f"{unknown('dataset', source, {*CATALOG, *folders})}\n"
+        f"There is no such path either, here or under the data root {root}"
+    )

@@ -1,0 +1,142 @@
+"""Small datasets for `--demo`, drawn from images that our dependencies ship.
+
+The handwritten digits are scikit-learn's copy of the UCI set by E. Alpaydin and C. Kaynak, the
+photographs are its two sample images, and the fonts are OpenCV's.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from string import ascii_uppercase
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from raysweep.data.readers.base import Sample
+from raysweep.hashing import derive_seed
+
+SIDE = 32
+DOMAINS = ("ink", "outline", "photo", "print")
+FONTS = (cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_DUPLEX, cv2.FONT_HERSHEY_COMPLEX)
+
+
+@dataclass(frozen=True)
+class DemoReader:
+    name: str
+    files = (__file__,)
+
+    @property
+    def layout(self) -> str:
+        return f"generated ({self.name})"
+
+    def samples(self) -> Iterator[Sample]:
+        return DRAWINGS[self.name](np.random.default_rng(derive_seed(self.name)))
+
+
+def _digits(rng: Generator) -> Iterator[Sample]:
+    for row, (mask, label) in enumerate(_handwriting()):
+        split = "test" if row % 6 == 0 else "val" if row % 6 == 1 else "train"
+        yield Sample(str(row), _on_photo(mask, rng), label, split=split)
+
+
+def _domains(rng: Generator) -> Iterator[Sample]:
+    for row, (mask, label) in enumerate(_handwriting()[:1200]):
+        match domain := DOMAINS[rng.integers(len(DOMAINS))]:
+            case "ink":
+                image = _on_colour(mask, rng)
+            case "outline":
+                edges = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+                image = _on_colour(np.minimum(2.5 * edges, 1), rng)
+            case "photo":
+                image = _on_photo(mask, rng)
+            case _:
+                image = _on_colour(_glyph(label, rng), rng)
+        yield Sample(str(row), image, label, domain)
+
+
+def _glyphs(alphabet: str, count: int) -> Callable[[Generator], Iterator[Sample]]:
+    def draw(rng: Generator) -> Iterator[Sample]:
+        for row in range(count):
+            letter = alphabet[row % len(alphabet)]
+            paint = _on_photo if rng.random() < 0.7 else _on_colour
+            yield Sample(str(row), paint(_glyph(letter, rng), rng), letter)
+
+    return draw
+
+
+def _scenes(rng: Generator) -> Iterator[Sample]:
+    return (Sample(str(row), _scene(rng)) for row in range(200))
+
+
+def _scribbles(rng: Generator) -> Iterator[Sample]:
+    for row in range(200):
+        mask = np.zeros((SIDE, SIDE), np.uint8)
+        cv2.polylines(mask, [rng.integers(3, SIDE - 3, (4, 2), np.int32)], False, 255, 3)
+        yield Sample(str(row), _on_photo(mask / 255, rng))
+
+
+DRAWINGS = {
+    "demo_digits": _digits,
+    "demo_domains": _domains,
+    "demo_capitals": _glyphs(ascii_uppercase, 780),
+    "demo_letters": _glyphs("acefhkmnrtuvwxy", 200),
+    "demo_scenes": _scenes,
+    "demo_scribbles": _scribbles,
+}
+
+
+@cache
+def _handwriting() -> list[tuple[np.ndarray, str]]:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    masks = (
+        cv2.resize(image / 16, (24, 24), interpolation=cv2.INTER_CUBIC) for image in digits.images
+    )
+    return [
+        (np.pad(mask.clip(0, 1), 4), str(label))
+        for mask, label in zip(masks, digits.target, strict=True)
+    ]
+
+
+@cache
+def _photos() -> list[np.ndarray]:
+    from sklearn.datasets import load_sample_images
+
+    return load_sample_images().images
+
+
+def _glyph(character: str, rng: Generator) -> np.ndarray:
+    font, scale, weight = (
+        FONTS[rng.integers(len(FONTS))],
+        rng.uniform(0.9, 1.15),
+        int(rng.integers(2, 4)),
+    )
+    (width, height), _ = cv2.getTextSize(character, font, scale, weight)
+    x, y = rng.integers(-2, 3, 2).tolist()
+    mask = np.zeros((SIDE, SIDE), np.uint8)
+    origin = ((SIDE - width) // 2 + x, (SIDE + height) // 2 + y - 2)
+    cv2.putText(mask, character, origin, font, scale, 255, weight, cv2.LINE_AA)
+    return mask / 255
+
+
+def _scene(rng: Generator) -> np.ndarray:
+    photo = _photos()[rng.integers(2)]
+    side = rng.integers(SIDE, 4 * SIDE)
+    top, left = rng.integers(np.array(photo.shape[:2]) - side)
+    crop = photo[top : top + side, left : left + side]
+    return cv2.resize(crop, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+def _on_photo(mask: np.ndarray, rng: Generator) -> np.ndarray:
+    return _paint(mask, 0.4 * _scene(rng), rng)
+
+
+def _on_colour(mask: np.ndarray, rng: Generator) -> np.ndarray:
+    return _paint(mask, rng.uniform(0, 90, 3), rng)
+
+
+def _paint(mask: np.ndarray, background: np.ndarray, rng: Generator) -> np.ndarray:
+    ink = mask[:, :, None]
+    return (ink * rng.uniform(170, 255, 3) + (1 - ink) * background).astype(np.uint8)

@@ -1,0 +1,68 @@
+"""Choosing rows of a dataset by their content alone, so every layout and every seed agree."""
+
+import numpy as np
+
+from raysweep.data.index import Index
+
+
+def canonical(index: Index, mask: np.ndarray) -> np.ndarray:
+    """The rows of `mask`, in an order that ignores how they were stored."""
+    rows = np.flatnonzero(mask)
+    keys = (index.label.codes[rows], index.digests[rows], index.domain.codes[rows])
+    return rows[np.lexsort(keys)]
+
+
+def per_domain(index: Index, mask: np.ndarray) -> list[np.ndarray]:
+    rows = canonical(index, mask)
+    domains = index.domain.codes[rows]
+    return [rows[domains == domain] for domain in np.unique(domains)]
+
+
+def limited(index: Index, mask: np.ndarray, limit: int | None) -> np.ndarray:
+    """At most `limit` images of each domain, with the classes in proportion."""
+    if limit is None:
+        return mask
+    kept = np.zeros_like(mask)
+    for rows in per_domain(index, mask):
+        kept[_stratified(index, rows)[:limit]] = True
+    return kept
+
+
+def held_out(index: Index, mask: np.ndarray, fraction: float) -> np.ndarray:
+    """About `fraction` of each domain and class, never part of a group or of an image's copies."""
+    if fraction == 0:
+        return np.zeros_like(mask)
+    units = _units(index, mask)
+    taken = np.zeros(len(index), bool)  # by unit
+    for rows in per_domain(index, mask):
+        wanted = max(1, round(fraction * len(rows))) - taken[units[rows]].sum()
+        rows = rows[~taken[units[rows]]]
+        _, first = np.unique(units[rows], return_index=True)
+        candidates = units[_stratified(index, rows[np.sort(first)])][:-1]  # one always stays
+        sizes = np.bincount(units[rows], minlength=len(index))[candidates]
+        taken[candidates[np.cumsum(sizes) - sizes < wanted]] = True
+    return mask & taken[units]
+
+
+def _stratified(index: Index, rows: np.ndarray) -> np.ndarray:
+    """`rows` reordered so that every prefix holds the classes in proportion."""
+    labels = index.label.codes[rows]
+    by_class = np.argsort(labels, kind="stable")
+    sizes = np.bincount(labels)
+    rank = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[labels[by_class]]
+    return rows[by_class][np.argsort((rank + 0.5) / sizes[labels[by_class]], kind="stable")]
+
+
+def _units(index: Index, mask: np.ndarray) -> np.ndarray:
+    """A number for each row, shared by those of `mask` that are linked by content or group."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = []
+    for keys, linked in ((index.digests, mask), (index.group.codes, mask & ~index.group.among(""))):
+        rows = np.flatnonzero(linked)
+        _, first, inverse = np.unique(keys[rows], return_index=True, return_inverse=True)
+        links.append(np.stack([rows, rows[first][inverse]]))
+    ends = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(index), len(index)))
+    return connected_components(graph, directed=False)[1]

@@ -1,0 +1,27 @@
+"""The `data` section."""
+
+from typing import Annotated, Literal
+
+from raysweep.data.decode import Fit
+from raysweep.settings import Count, Fraction, Rule, Settings
+
+
+class DataSettings(Settings):
+    source: str = "cifar10"
+    target: tuple[str, ...] = ()
+    domains: tuple[str, ...] = ()
+    ood: tuple[str, ...] = ()
+    ood_val: tuple[str, ...] = ()
+    size: Annotated[int, Rule(lambda side: 8 <= side <= 2048, "from 8 to 2048")] = 32
+    fit: Fit = "crop"
+    zoom: Annotated[float, Rule(lambda zoom: 1 <= zoom <= 2, "from 1 to 2")] = 1.0
+    limit: Count | None = None
+    val_fraction: Fraction = 0.1
+    test_fraction: Fraction = 0.1
+    target_part: Literal["all", "test"] = "all"
+    skip_unreadable: bool = False
+
+    @property
+    def stored_side(self) -> int:
+        """The side at which images are cached. Evaluation takes the central `size` pixels."""
+        return round(self.size * self.zoom)

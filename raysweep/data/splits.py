@@ -1,0 +1,136 @@
+"""Which images a trial trains on, selects on and reports on."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from raysweep.data.dataset import REVISION, Dataset, Pixels
+from raysweep.data.index import Index
+from raysweep.data.sampling import held_out, limited
+from raysweep.data.settings import DataSettings
+from raysweep.errors import InputError, unknown
+from raysweep.hashing import digest
+
+WITHHELD = "class:"
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Some rows of a decoded dataset. The arrays have one element for each image."""
+
+    pixels: Pixels
+    rows: np.ndarray
+    digests: np.ndarray
+    labels: np.ndarray  # positions in `Splits.classes`, or -1
+    domains: np.ndarray  # positions in `domain_names`
+    domain_names: tuple[str, ...] = ("",)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        content = [values.tobytes() for values in (self.digests, self.labels, self.domains)]
+        return digest(REVISION, content, self.domain_names, self.pixels.path.stem)
+
+    def shared_with(self, other: "ImageSet") -> int:
+        """How many of these images are also in `other`."""
+        return int(np.isin(self.digests, other.digests).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    classes: tuple[str, ...]
+    size: int
+    train: ImageSet
+    val: ImageSet | None = None
+    test: ImageSet | None = None
+    ood: dict[str, ImageSet] = field(default_factory=dict)
+    ood_val: dict[str, ImageSet] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # what a reader of the results must know about the data
+
+    def sets(self) -> dict[str, ImageSet]:
+        named = {"train": self.train, "val": self.val, "test": self.test}
+        named |= {f"ood/{name}": images for name, images in self.ood.items()}
+        named |= {f"ood_val/{name}": images for name, images in self.ood_val.items()}
+        return {name: images for name, images in named.items() if images}
+
+    def fingerprints(self) -> dict[str, str]:
+        return {name: images.fingerprint for name, images in self.sets().items()}
+
+
+def partition(dataset: Dataset, settings: DataSettings) -> dict[str, np.ndarray]:
+    """Masks of the train, val and test images, and of each withheld class's OOD images."""
+    index = dataset.index
+    sources, tested = _domains(dataset, settings)
+    withheld = _withheld_classes(dataset, settings)
+    given = {name: index.split.among(name) for name in ("train", "val", "test", "")}
+    if given[""].any() and not given[""].all():
+        raise InputError(
+            f"In {dataset.name}, {dataset.names(np.flatnonzero(given[''])[:1])[0]} has no split "
+            "although other images do. Give every image a split, or none."
+        )
+
+    train, test = given["train"] | given[""], given["test"]
+    if settings.target and settings.target_part == "all":
+        test = tested
+    elif not test.any():
+        # The two sides apart, so that the target's images have no say in the sources' split.
+        for part in (sources, tested & ~sources):
+            test = test | held_out(index, train & part, settings.test_fraction)
+        train = train & ~test
+    test = test & tested
+    train, val = train & sources, given["val"] & sources
+    if settings.target:
+        apart = ~_in_groups_of(index, test)
+        train, val = train & apart, val & apart
+
+    train = limited(index, train, settings.limit)
+    if settings.val_fraction == 0:
+        val = np.zeros_like(val)
+    else:
+        lacking = ~np.isin(index.domain.codes, index.domain.codes[val])
+        made = held_out(index, train & lacking, settings.val_fraction)
+        train, val = train & ~made, limited(index, val, settings.limit) | made
+
+    known = ~index.label.among(*withheld)
+    masks = {"train": train & known, "val": val & known}
+    masks["test"] = limited(index, test & known, settings.limit)
+    for name in withheld:
+        part = test if WITHHELD + name in settings.ood else val
+        masks[WITHHELD + name] = limited(index, part & index.label.among(name), settings.limit)
+    return masks
+
+
+def evaluation_part(index: Index) -> np.ndarray:
+    """The images that stand for a dataset as an OOD set: its test split if it has one."""
+    parts = (index.split.among("test"), index.split.among("val"), np.ones(len(index), bool))
+    return next(part for part in parts if part.any())
+
+
+def _domains(dataset: Dataset, settings: DataSettings) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the domains to train on and to test on."""
+    domain = dataset.index.domain
+    names = [name for name in domain.present() if name]
+    for name in (*settings.target, *settings.domains):
+        if name not in names:
+            raise unknown(f"domain of {dataset.name},", name, names)
+    if both := set(settings.target) & set(settings.domains):
+        raise InputError(f"{both.pop()} is in both data.domains and data.target.")
+    target = domain.among(*settings.target)
+    sources = domain.among(*settings.domains) if settings.domains else ~target
+    return sources, target if settings.target else sources
+
+
+def _withheld_classes(dataset: Dataset, settings: DataSettings) -> list[str]:
+    sets = (*settings.ood, *settings.ood_val)
+    names = [name.removeprefix(WITHHELD) for name in sets if name.startswith(WITHHELD)]
+    for name in names:
+        if name not in (classes := dataset.index.label.present()):
+            raise unknown(f"class of {dataset.name},", name, classes)
+    return names
+
+
+def _in_groups_of(index: Index, mask: np.ndarray) -> np.ndarray:
+    return np.isin(index.group.codes, index.group.codes[mask]) & ~index.group.among("")

@@ -1,0 +1,28 @@
+"""The errors that users see as a message instead of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something that the user can correct. The message names the cause and the fix."""
+
+
+class MissingData(InputError):
+    """A dataset is not on this machine and could not be fetched."""
+
+
+class Diverged(ArithmeticError):
+    """Training produced numbers that are not finite. The same settings would do so again."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is none of `known`."""
+    known = sorted(known)
+    close = get_close_matches(name, known, n=1)
+    if len(known) > 20:
+        hint = f"Did you mean {close[0]!r}?" if close else f"Some are {', '.join(known[:20])}."
+    else:
+        hint = f"Did you mean {close[0]!r}? " if close else ""
+        hint += f"Choose from: {', '.join(known)}." if known else "There are none."
+    return InputError(f"Unknown {kind} {name!r}. {hint}")

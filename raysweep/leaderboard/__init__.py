@@ -1,0 +1,115 @@
+"""A sweep's results as ranked rows, computed from its record alone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from raysweep.leaderboard.selection import Objectives, best_first, fronts, signed
+from raysweep.settings import Value
+from raysweep.store.records import Entry, SweepRecord
+
+
+@dataclass(frozen=True)
+class Statistic:
+    mean: float
+    std: float | None  # the sample standard deviation, if there are several seeds
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Statistic":
+        mean, count = fmean(values), len(values)
+        squares = sum((value - mean) ** 2 for value in values)
+        return cls(mean, math.sqrt(squares / (count - 1)) if count > 1 else None)
+
+
+@dataclass
+class Row:
+    """One configuration, over its seeds and targets."""
+
+    role: str
+    config: dict[str, Value]
+    entries: list[Entry]
+    rank: int | None = None
+    pareto: bool = False
+    # For each metric and seed, the mean over targets. Only seeds that finished every target count.
+    by_seed: dict[str, dict[int, float]] = field(init=False)
+    metrics: dict[str, Statistic] = field(init=False)
+
+    def __post_init__(self) -> None:
+        unfinished = {entry.seed for entry in self.entries if entry.status != "finished"}
+        values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for entry in self.entries:
+            if entry.seed not in unfinished:
+                for name, value in entry.metrics.items():
+                    values[name][entry.seed].append(value)
+        self.by_seed = {
+            name: {seed: sum(targets) / len(targets) for seed, targets in seeds.items()}
+            for name, seeds in values.items()
+        }
+        self.metrics = {
+            name: Statistic.of([*seeds.values()]) for name, seeds in self.by_seed.items()
+        }
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted(next(iter(self.by_seed.values()), {}))
+
+    @property
+    def status(self) -> str:
+        statuses = {entry.status for entry in self.entries}
+        return statuses.pop() if len(statuses) == 1 else "partial"
+
+    def point(self, objectives: Objectives) -> list[float]:
+        return signed({name: self.metrics[name].mean for name in objectives}, objectives)
+
+
+@dataclass
+class Leaderboard:
+    sweep: SweepRecord
+    rows: list[Row]
+
+    @classmethod
+    def of(cls, sweep: SweepRecord) -> "Leaderboard":
+        # A search's own scores are lucky ones, so only its finalists' fresh seeds are ranked.
+        searched = [entry for entry in sweep.entries if entry.role == "search"]
+        compared = _rows(entry for entry in sweep.entries if entry.role != "search")
+        rows = _ranked(compared, sweep.objectives) + _ordered(_rows(searched), sweep.objectives)
+        return cls(sweep, rows)
+
+
+def _rows(entries: Iterable[Entry]) -> list[Row]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.role, tuple(entry.settings.items())].append(entry)
+    return [Row(role, dict(settings), group) for (role, settings), group in groups.items()]
+
+
+def _ordered(rows: Sequence[Row], objectives: Objectives) -> list[Row]:
+    """Finished rows from best to worst, then the rest."""
+    finished = [row for row in rows if row.status == "finished"]
+    order = best_first([row.point(objectives) for row in finished])
+    return [finished[n] for n in order] + [row for row in rows if row.status != "finished"]
+
+
+def _ranked(rows: Sequence[Row], objectives: Objectives) -> list[Row]:
+    if not objectives:
+        return list(rows)
+    rows = _ordered(rows, objectives)
+    finished = [row for row in rows if row.status == "finished"]
+    for rank, row in enumerate(finished, 1):
+        row.rank = rank
+    if len(objectives) > 1:
+        for row, front in zip(
+            finished, fronts([r.point(objectives) for r in finished]), strict=True
+        ):
+            row.pareto = front == 0
+    return rows
+
+
+def describe(settings: Mapping[str, Value]) -> str:
+    return " ".join(f"{key}={short(value)}" for key, value in settings.items())
+
+
+def short(value: Value) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)

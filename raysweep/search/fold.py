@@ -1,0 +1,108 @@
+"""The search for one target domain: suggestions on one seed, then finalists on fresh ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from raysweep.errors import InputError
+from raysweep.hashing import derive_seed
+from raysweep.leaderboard.selection import best_first, signed
+from raysweep.search.plan import Plan, Planned
+from raysweep.search.space import Search
+from raysweep.search.study import Study, Suggestion
+from raysweep.store.records import Entry
+
+
+class Fold:
+    def __init__(self, plan: Plan, space: Search, target: str, earlier: Sequence[Entry]) -> None:
+        self._plan, self._space, self.target = plan, space, target
+        self._objectives = plan.sweep.objectives
+        # A resumed search must not draw the same random points again.
+        seed = derive_seed(plan.base.run.seed, target, len(earlier)) % 2**31
+        self._study = Study(space, len(self._objectives), seed, plan.sweep.prune_after)
+        self._earlier = earlier
+        self._start = list(plan.start)
+        self._entries: dict[str, Entry] = {}
+        self._open: dict[Entry, Suggestion] = {}
+        self.exhausted = False
+        self.concluded = False
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def resume(self) -> Iterator[Planned]:
+        """The earlier suggestions that the present space, settings and data still give."""
+        for entry in self._earlier:
+            try:
+                same, trial = self._plan.searched(entry.params, self.target)
+            except InputError:
+                continue
+            if trial.id == entry.trial and trial.id not in self._entries and self._has_budget:
+                entry.params, entry.settings = same.params, same.settings
+                self._entries[trial.id] = entry
+                self._open[entry] = self._study.insist(entry.params, entry.params in self._start)
+                yield entry, trial
+
+    def advance(self, slots: int) -> list[Planned]:
+        """More trials, if any can be chosen yet.
+
+        No more than `slots` are open at once, so each suggestion learns from earlier results.
+        """
+        if self._has_budget and not self.exhausted:
+            if len(self._open) >= slots:
+                return []
+            if suggestion := self._suggest():
+                entry, trial = self._plan.searched(suggestion.trial.params, self.target)
+                self._entries[trial.id], self._open[entry] = entry, suggestion
+                return [(entry, trial)]
+            self.exhausted = True
+        if self._open or self.concluded:
+            return []
+        self.concluded = True
+        return self._finalists()
+
+    def should_prune(self, entry: Entry, epochs: int, metrics: Mapping[str, float]) -> bool:
+        entry.history.append(signed(metrics, self._objectives))
+        done = len(entry.history) / epochs
+        return self._study.should_prune(self._open[entry], done, entry.history[-1])
+
+    def replay(self, entry: Entry, epochs: int) -> None:
+        """Show the pruner the curve of a trial that ran earlier."""
+        for epoch, values in enumerate(entry.history, 1):
+            self._study.should_prune(self._open[entry], epoch / epochs, values)
+
+    def close(self, entry: Entry) -> None:
+        suggestion = self._open.pop(entry)
+        if entry.status == "finished":
+            self._study.tell(suggestion, signed(entry.metrics, self._objectives))
+        elif entry.status == "failed":
+            self._study.forget(suggestion)
+        else:
+            self._study.tell(suggestion, None)
+
+    @property
+    def _has_budget(self) -> bool:
+        return len(self) < self._plan.sweep.trials
+
+    def _suggest(self) -> Suggestion | None:
+        while self._start:
+            if self._is_new(point := self._start.pop(0)):
+                return self._study.insist(point, protected=True)
+        return self._study.suggest(self._is_new)
+
+    def _is_new(self, params: Mapping[str, Any]) -> bool:
+        try:
+            return self._plan.searched(params, self.target)[1].id not in self._entries
+        except InputError:  # a rare combination that cannot work must not end a long sweep
+            return False
+
+    def _finalists(self) -> list[Planned]:
+        finished = [entry for entry in self._entries.values() if entry.status == "finished"]
+        order = best_first([signed(entry.metrics, self._objectives) for entry in finished])
+        best = (finished[n] for n in order[: self._plan.sweep.finalists])
+        return [
+            planned
+            for entry in best
+            for planned in self._plan.on_every_seed(
+                "finalist", self._space.at(entry.params)[1], self.target
+            )
+        ]

@@ -1,0 +1,130 @@
+"""A sweep with the user's options applied, checked before anything starts."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from raysweep.config import Config, Overrides
+from raysweep.data.library import Library
+from raysweep.errors import InputError
+from raysweep.recipes.demo import shrink
+from raysweep.search.space import Grid, Search, interpret
+from raysweep.search.sweep import Sweep
+from raysweep.settings import plain
+from raysweep.store.records import Entry, Role
+from raysweep.trial import Trial
+
+Planned = tuple[Entry, Trial]
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    sweep: Sweep
+    library: Library
+    pins: Overrides = field(default_factory=dict)
+    demo: bool = False
+
+    @cached_property
+    def space(self) -> Grid | Search:
+        return interpret(self.sweep.space, self.pins)
+
+    @cached_property
+    def base(self) -> Config:
+        return self.config({})
+
+    @cached_property
+    def targets(self) -> list[str]:
+        """The domains to hold out in turn, or one empty name."""
+        return list(self.base.data.target) or [""]
+
+    @property
+    def seeds(self) -> range:
+        """Those that the ranked rows run on. A search keeps the base seed for itself."""
+        first = self.base.run.seed + isinstance(self.space, Search)
+        return range(first, first + self.sweep.seeds)
+
+    @cached_property
+    def start(self) -> list[dict[str, Any]]:
+        """Optuna's parameters at the points that the search begins with."""
+        if not isinstance(self.space, Search):
+            return []
+        points = [{key: plain(value) for key, value in point.items()} for point in self.sweep.start]
+        try:
+            return [self.space.at(point)[0] for point in points]
+        except InputError as error:
+            cause = error.__cause__
+            raise InputError(f"A start point is not in the sweep's space. {cause}") from None
+
+    def config(self, overrides: Overrides, baseline: bool = False) -> Config:
+        config = self.sweep.config.set(overrides)
+        # A pin that changed what defines the baseline would leave the sweep without one.
+        pins = {key: v for key, v in self.pins.items() if not (baseline and key in overrides)}
+        return (shrink(config) if self.demo else config).set(pins)
+
+    def entry(self, role: Role, overrides: Overrides, seed: int, target: str) -> Planned:
+        fold = {"seed": seed} | ({"data.target": target} if target else {})
+        config = self.config(overrides, role == "baseline").set(fold)
+        trial, effective = Trial.plan(config, self.library), config.effective()
+        settings = {key: effective[key] for key in overrides if key in effective}
+        entry = Entry(trial=trial.id, role=role, settings=settings, seed=seed, target=target)
+        return entry, trial
+
+    def on_every_seed(self, role: Role, overrides: Overrides, target: str) -> Iterator[Planned]:
+        return (self.entry(role, overrides, seed, target) for seed in self.seeds)
+
+    def searched(self, params: Mapping[str, Any], target: str) -> Planned:
+        assert isinstance(self.space, Search)
+        used, overrides = self.space.at(params)
+        entry, trial = self.entry("search", overrides, self.base.run.seed, target)
+        entry.params = used
+        return entry, trial
+
+    @cached_property
+    def fixed(self) -> list[Planned]:
+        """The trials known beforehand, each once: the baseline's and a grid's."""
+        rows: list[tuple[Role, Overrides]] = []
+        if self.sweep.baseline is not None:
+            rows.append(("baseline", self.sweep.baseline))
+        if isinstance(self.space, Grid):
+            rows += [("grid", cell) for cell in self.space.cells]
+        planned: dict[str, Planned] = {}
+        for role, overrides in rows:
+            for target in self.targets:
+                for entry, trial in self.on_every_seed(role, overrides, target):
+                    planned.setdefault(trial.id, (entry, trial))
+        return list(planned.values())
+
+    @cached_property
+    def examples(self) -> list[Trial]:
+        """Trials that a search might ask for, with its bounds and choices among them."""
+        if not isinstance(self.space, Search):
+            return []
+        points = [*self.start, *self.space.extremes, *self.space.random_points(20, seed=0)]
+        return [self.searched(point, target)[1] for point in points for target in self.targets]
+
+    def check(self) -> None:
+        """Raise InputError for whatever would fail later. Settings go first, as data takes time."""
+        if isinstance(self.space, Search):
+            if not self.sweep.objectives:
+                raise InputError('A search needs an objective, such as maximize="val/accuracy".')
+            points = [*self.start, *self.space.extremes, *self.space.random_points(20, seed=0)]
+            cells = [self.space.at(point)[1] for point in points]
+        else:
+            cells = self.space.cells
+        for cell in (*cells, self.sweep.baseline or {}):
+            self.config(cell).model.check()
+            if varied := {"seed", "data.target"}.intersection(cell):
+                raise InputError(
+                    f"{varied.pop()} cannot be in a space or a baseline: every row runs on "
+                    "`seeds` seeds, and on each domain that the base config's data.target lists."
+                )
+        for trial in (*self.examples, *(trial for _, trial in self.fixed)):
+            available = trial.validation_metric_names()
+            if missing := set(self.sweep.objectives).difference(available):
+                raise InputError(
+                    f"The sweep selects on {missing.pop()}, but its trials give "
+                    f"{', '.join(available) or 'no validation metrics'}. "
+                    "Validation needs data.val_fraction above 0, and val/auroc needs data.ood_val."
+                )

@@ -1,0 +1,57 @@
+"""What a sweep file defines."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from raysweep.config import Config, Overrides
+from raysweep.errors import InputError
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A base configuration and the settings to vary. See docs/sweeps.md."""
+
+    config: Config
+    # Ray Tune's primitives by setting, a list of such grids, or an Optuna define-by-run function.
+    space: Overrides | Sequence[Overrides] | Callable[[Any], Overrides | None] = field(
+        default_factory=dict
+    )
+    _: KW_ONLY
+    baseline: Overrides | None = None
+    maximize: str | Sequence[str] | None = None
+    minimize: str | Sequence[str] | None = None
+    trials: int = 20
+    seeds: int = 3
+    start: Sequence[Overrides] = ()
+    finalists: int = 3
+    prune_after: float | None = 0.3
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.config, Config):
+            raise InputError("A Sweep's first argument is a recipe's result: recipes.lorot_ood().")
+        for name in ("trials", "seeds", "finalists"):
+            if not isinstance(count := getattr(self, name), int) or count < 1:
+                raise InputError(f"{name} must be a whole number of at least 1, not {count!r}.")
+        if self.prune_after is not None and not 0.01 <= self.prune_after < 1:
+            raise InputError(
+                "prune_after is a share of the schedule from 0.01 to below 1, or None for no "
+                f"pruning, not {self.prune_after!r}."
+            )
+        if not isinstance(self.baseline, Mapping | None):
+            raise InputError('baseline is a dict of settings, such as {"train.tasks": "none"}.')
+        for metric in self.objectives:
+            if not metric.startswith("val/"):
+                raise InputError(
+                    f"A sweep cannot select on {metric}: search never sees test data. "
+                    "Use a val/ metric, such as val/accuracy or val/auroc."
+                )
+
+    @property
+    def objectives(self) -> dict[str, int]:
+        """Each metric to select on, with +1 if higher is better or else -1."""
+        return {
+            metric: sign
+            for metrics, sign in ((self.maximize, 1), (self.minimize, -1))
+            for metric in ([metrics] if isinstance(metrics, str) else metrics or ())
+        }

@@ -1,0 +1,62 @@
+"""What the store keeps. Each record is one JSON file with these fields."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from raysweep.settings import Value
+
+Status = Literal["waiting", "running", "finished", "pruned", "diverged", "failed", "killed"]
+Role = Literal["grid", "search", "finalist", "baseline"]
+
+
+@dataclass(kw_only=True)
+class StageRecord:
+    curves: dict[str, list[float]]  # one value for each epoch
+    watched: str  # names the OOD sets and the score behind the `val/auroc` curve
+    seconds: float
+    provenance: dict[str, str]
+
+
+@dataclass(kw_only=True)
+class TrialRecord:
+    id: str
+    status: Status
+    config: dict[str, Value]  # only the settings that had an effect
+    stages: list[str]
+    classes: list[str]
+    fingerprints: dict[str, str]
+    notes: list[str]
+    metrics: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    seconds: float = 0.0
+    provenance: dict[str, str] = field(default_factory=dict)
+    error: str = ""
+
+
+@dataclass(kw_only=True, eq=False)
+class Entry:
+    """A trial's place in a sweep."""
+
+    trial: str
+    role: Role
+    settings: dict[str, Value]  # those that the sweep varies
+    seed: int
+    target: str = ""
+    status: Status = "waiting"
+    metrics: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    error: str = ""
+    # What Optuna's study is rebuilt from: its parameters, and the objectives after each epoch.
+    params: dict[str, Any] = field(default_factory=dict)
+    history: list[list[float]] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class SweepRecord:
+    name: str
+    objectives: dict[str, int]  # metric to +1 if higher is better, or -1
+    config: dict[str, Value]
+    notes: list[str] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    # Suggestions made under other settings or data. They return if those do.
+    shelved: list[Entry] = field(default_factory=list)

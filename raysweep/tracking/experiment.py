@@ -1,0 +1,136 @@
+"""One MLflow experiment, with a run for each trial."""
+
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from filelock import FileLock
+from mlflow.entities import Metric, Param, RunTag
+
+from raysweep.leaderboard import short
+from raysweep.store import Store
+from raysweep.tracking import connect
+from raysweep.tracking.mirror import Snapshot
+
+LONGEST_VALUE = 6000
+ENDINGS = {"finished": "FINISHED", "pruned": "KILLED", "killed": "KILLED", "running": "RUNNING"}
+
+
+@dataclass
+class Run:
+    id: str
+    started: int
+    status: str
+    described: bool = False
+    points: Counter[str] = field(default_factory=Counter)  # already logged, for each curve
+
+
+class Experiment:
+    """Writing is idempotent, so anything that an outage interrupts can simply be written again."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.client = connect(store)
+        with FileLock(store.root / "mlflow.lock"):
+            self.id = self._find_or_create(store, name)
+        self._runs: dict[str, Run] = {}
+        token = None
+        while True:
+            page = self.client.search_runs([self.id], max_results=5000, page_token=token)
+            for run in page:
+                if trial := run.data.tags.get("trial"):
+                    status = run.data.tags.get("status", "")
+                    described = bool(run.data.params)
+                    self._runs[trial] = Run(run.info.run_id, run.info.start_time, status, described)
+            if not (token := page.token):
+                break
+
+    def write(self, snapshot: Snapshot) -> None:
+        record = snapshot.record
+        if record.id not in self._runs:
+            info = self.client.create_run(
+                self.id, tags={"trial": record.id}, run_name=snapshot.name
+            ).info
+            self._runs[record.id] = Run(info.run_id, info.start_time, "")
+        run = self._runs[record.id]
+        if run.status == record.status != "running":
+            return
+        if not run.described:
+            self._describe(run, snapshot)
+
+        # A point's time is derived from its step, since MLflow drops only exact repeats.
+        metrics = [
+            Metric(safe_name(name), value, run.started + step, step)
+            for name, curve in record.curves.items()
+            for step, value in enumerate(curve[run.points[name] :], run.points[name] + 1)
+        ]
+        last = max(map(len, record.curves.values()), default=0)
+        now = max(int(time.time() * 1000), run.started + last + 1)
+        metrics += [
+            Metric(safe_name(name), value, now, last) for name, value in record.metrics.items()
+        ]
+        self.client.log_batch(run.id, metrics)
+        run.points = Counter({name: len(curve) for name, curve in record.curves.items()})
+        if run.status != record.status:
+            self._set_status(run, snapshot)
+
+    def mark_dead_runs(self) -> None:
+        """Close the runs that a killed driver left open."""
+        for run in self._runs.values():
+            if run.status in ("running", ""):
+                self.client.set_terminated(run.id, "KILLED")
+                self.client.set_tag(run.id, "status", "killed")
+                run.status = "killed"
+
+    def _describe(self, run: Run, snapshot: Snapshot) -> None:
+        record = snapshot.record
+        texts = {
+            key: short(value) if value is None else str(value)
+            for key, value in record.config.items()
+        }
+        texts["classes"] = ", ".join(record.classes)
+        params = []
+        for key, text in texts.items():
+            if len(text) > LONGEST_VALUE:
+                file = f"params/{safe_name(key)}.txt"
+                self.client.log_text(run.id, text, file)
+                mark = f"… [shortened: see {file}]"
+                text = text[: LONGEST_VALUE - len(mark)] + mark
+            params.append(Param(safe_name(key), text))
+        self.client.log_batch(run.id, params=params)
+        run.described = True
+
+    def _set_status(self, run: Run, snapshot: Snapshot) -> None:
+        record = snapshot.record
+        if record.status == "running":
+            self.client.update_run(run.id, "RUNNING")
+        else:
+            self.client.set_terminated(run.id, ENDINGS.get(record.status, "FAILED"))
+        tags = {
+            **snapshot.tags,
+            **{f"version.{name}": value for name, value in record.provenance.items()},
+            **{f"data.{name}": value for name, value in record.fingerprints.items()},
+            "notes": "\n".join(record.notes),
+            "error": record.error,
+            "status": record.status,
+        }
+        batch = [RunTag(safe_name(key), text[:LONGEST_VALUE]) for key, text in tags.items()]
+        self.client.log_batch(run.id, tags=batch)
+        run.status = record.status
+
+    def _find_or_create(self, store: Store, name: str) -> str:
+        if found := self.client.get_experiment_by_name(name):
+            if found.lifecycle_stage == "deleted":
+                self.client.restore_experiment(found.experiment_id)
+            return found.experiment_id
+        # A server keeps artifacts itself; a bare database would put them in the working folder.
+        served = self.client.tracking_uri.startswith(("http", "databricks"))
+        artifacts = None if served else (store.root / "artifacts").as_uri()
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return self.client.create_experiment(name, artifacts, kind)
+
+
+def safe_name(name: str) -> str:
+    """`name` with what MLflow refuses spelt out, so that different names stay different."""
+    refused = r"[^\w./ -]|(?<![^/])[./]|/$"
+    return re.sub(refused, lambda match: f"_x{ord(match[0]):02x}_", name)[:250]

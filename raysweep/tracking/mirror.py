@@ -1,0 +1,83 @@
+"""The one writer to MLflow: a thread that never holds up training."""
+
+import threading
+import time
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Self
+
+from raysweep.console import stderr
+from raysweep.store import Store
+from raysweep.store.records import TrialRecord
+
+SECONDS_TO_OUTLAST_A_LOCK = 20
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    record: TrialRecord
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+class Mirror:
+    """Keeps each trial's latest snapshot until MLflow has taken it."""
+
+    def __init__(self, store: Store, experiment: str, sole_writer: bool = False) -> None:
+        self._store, self._name, self._sole_writer = store, experiment, sole_writer
+        self._pending: dict[str, Snapshot] = {}
+        self._changed = threading.Condition()
+        self._closing = False
+        self._failing_since = 0.0
+        self._thread = threading.Thread(target=self._write_until_closed, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join()
+
+    def show(self, snapshot: Snapshot) -> None:
+        with self._changed:
+            self._pending[snapshot.record.id] = deepcopy(snapshot)
+            self._changed.notify()
+
+    def _write_until_closed(self) -> None:
+        while True:
+            try:
+                self._write_all()
+                return
+            except Exception as error:  # whatever MLflow does, the store has the results
+                self._failing_since = self._failing_since or time.monotonic()
+                waited = time.monotonic() - self._failing_since
+                if self._closing and waited > SECONDS_TO_OUTLAST_A_LOCK:
+                    reason = str(error).splitlines()[0][:200] if str(error) else repr(error)
+                    stderr.print(
+                        f"MLflow is behind ({type(error).__name__}: {reason}).\n"
+                        "The results are in the store. Run the same command again to copy them."
+                    )
+                    return
+                time.sleep(1)
+
+    def _write_all(self) -> None:
+        from raysweep.tracking.experiment import Experiment  # a second that training need not wait
+
+        experiment = Experiment(self._store, self._name)
+        if self._sole_writer:
+            experiment.mark_dead_runs()
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._pending or self._closing)
+                if not self._pending:
+                    return
+                trial, snapshot = next(iter(self._pending.items()))
+            experiment.write(snapshot)
+            self._failing_since = 0.0
+            with self._changed:
+                latest = self._pending.pop(trial)
+                if latest is not snapshot:
+                    self._pending[trial] = latest

@@ -1,0 +1,69 @@
+"""MLflow's web interface, served on this machine only."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from urllib.parse import urlencode
+
+import psutil
+
+from raysweep.errors import InputError
+from raysweep.store import Store
+from raysweep.tracking import tracking_uri
+
+
+def runs_page(
+    server: str, experiment_id: str, metrics: Sequence[str], params: Sequence[str]
+) -> str:
+    """The link to an experiment's runs table. A plain link opens a view without one."""
+    columns = [*(f"params.`{name}`" for name in params), *(f"metrics.`{name}`" for name in metrics)]
+    query = {"workflowType": "machine_learning"}
+    if columns:
+        query["selectedColumns"] = ",".join(columns)
+    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query)}"
+
+
+@contextmanager
+def serve(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """The address of a running server, and its process."""
+    port = _free_port(port)
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
+    # One worker and no job runner take a seventh of the memory and start far sooner.
+    command += ["--workers", "1", "--no-serve-artifacts"]
+    command += ["--default-artifact-root", (store.root / "artifacts").as_uri()]
+    environment = os.environ | {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_BACKEND_STORE_URI": tracking_uri(store),  # it may hold a password
+    }
+    with tempfile.TemporaryFile() as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        try:
+            while not _is_listening(port):
+                if server.poll() is not None:
+                    log.seek(0)
+                    raise RuntimeError(f"MLflow's server stopped:\n{log.read().decode()}")
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}", server
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(server.pid).children(recursive=True):
+                    child.terminate()
+            server.terminate()
+            server.wait()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (wanted,) if wanted else (5000, 0):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
+            return probe.getsockname()[1]
+    raise InputError(f"Port {wanted} is taken. Choose another with --port.")

@@ -1,0 +1,55 @@
+"""How a stage is optimised."""
+
+import math
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor
+
+from raysweep.data import augment
+from raysweep.data.draws import Draws
+from raysweep.settings import Count, Fraction, NonNegative, Positive, Rule, Settings
+
+
+class Schedule(Settings):
+    epochs: Count = 100
+    batch_size: Annotated[int, Rule(lambda size: size >= 2, "at least 2")] = 64
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: Positive = 0.01
+    momentum: Fraction = 0.9  # Adam's first beta
+    weight_decay: NonNegative = 0.0
+    # Shares of the schedule, so that they move with `epochs`.
+    lr_drops: tuple[Fraction, ...] = ()
+    lr_drop_factor: Positive = 0.1
+    augment: Literal["pad_crop", "resized_crop", "none"] = "pad_crop"
+    crop_area: Annotated[float, Rule(lambda area: 0 < area <= 1, "above 0 and at most 1")] = 0.08
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    cuda_graph: bool = False
+
+    def idle(self) -> set[str]:
+        unused = {"crop_area": self.augment != "resized_crop", "lr_drop_factor": not self.lr_drops}
+        return {"cuda_graph", *(name for name, is_unused in unused.items() if is_unused)}
+
+    def lr_at(self, epoch: int) -> float:
+        """The learning rate after `epoch` whole epochs."""
+        drops = sum(epoch >= math.ceil(round(share * self.epochs, 6)) for share in self.lr_drops)
+        return self.lr * self.lr_drop_factor**drops
+
+    def build_optimizer(
+        self, groups: Iterable[dict[str, Any]], lr: Tensor
+    ) -> torch.optim.Optimizer:
+        """A fused optimiser. `lr` is a tensor because a CUDA graph would freeze a number."""
+        shared: dict[str, Any] = {"lr": lr, "weight_decay": self.weight_decay, "fused": True}
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(groups, momentum=self.momentum, **shared)
+        return torch.optim.Adam(
+            groups, betas=(self.momentum, 0.999), capturable=lr.is_cuda, **shared
+        )
+
+    def augmented(self, pixels: Tensor, size: int, draws: Draws) -> Tensor:
+        if self.augment == "pad_crop":
+            return augment.pad_crop(pixels, size, draws)
+        if self.augment == "resized_crop":
+            return augment.resized_crop(pixels, size, draws, self.crop_area)
+        return augment.centre_crop(pixels, size)

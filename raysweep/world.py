@@ -1,0 +1,50 @@
+"""Where a trial runs: a device, and this process's place among the trial's workers."""
+
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device = field(default_factory=best_device)
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_chief(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def hardware(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
+
+    def share(self, count: int) -> tuple[int, int]:
+        """The range of `count` items that falls to this worker."""
+        return count * self.rank // self.size, count * (self.rank + 1) // self.size
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over workers, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def from_chief(self, tensor: Tensor) -> Tensor:
+        """The chief's value, in place."""
+        if self.size > 1:
+            dist.broadcast(tensor, 0)
+        return tensor
+
+    def join(self, part: Tensor) -> Tensor:
+        """Every worker's `part`, concatenated in order."""
+        if self.size == 1:
+            return part
+        parts: list[Tensor] = [part] * self.size
+        dist.all_gather_object(parts, part.cpu())
+        return torch.cat([piece for piece in parts if len(piece)]).to(part.device)
