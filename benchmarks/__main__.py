@@ -22,10 +22,9 @@ def main():
     arguments = parser.parse_args()
     if strangers := set(arguments.names).difference(USUAL, ON_REQUEST):
         parser.error(f"there is no benchmark {strangers.pop()}")
+    threads = torch.get_num_threads()
     precision = "bf16" if uses_bf16("auto", DEVICE) else "no bf16"
-    print(
-        f"{World().hardware}, {torch.get_num_threads()} threads, {precision}, torch {torch.__version__}"
-    )
+    print(f"{World().hardware}, {threads} threads, {precision}, torch {torch.__version__}")
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
             import_module(f"benchmarks.{name}").run(Path(folder), arguments.rounds)

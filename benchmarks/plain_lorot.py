@@ -1,6 +1,6 @@
 """LoRot as it is usually written: float32, a DataLoader, and one image at a time.
 
-It does not use raysweep's augmentation, loop or evaluation, only its network definition.
+It shares no code with raysweep, so the tests also use it as a reference.
 """
 
 import random
@@ -13,11 +13,32 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from raysweep.models import BACKBONES
-
 PAD_CROP = transforms.Compose(
     [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
 )
+
+
+class Block(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.bn1 = nn.BatchNorm2d(inputs)
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if stride > 1 else None
+
+    def forward(self, x):
+        activated = F.relu(self.bn1(x))
+        out = self.conv2(F.relu(self.bn2(self.conv1(activated))))
+        out += self.shortcut(activated) if self.shortcut else x
+        return out
+
+
+def preact_resnet18():
+    layers = [nn.Conv2d(3, 64, 3, 1, 1, bias=False), nn.BatchNorm2d(64), nn.ReLU()]
+    for inputs, outputs in ((64, 64), (64, 128), (128, 256), (256, 512)):
+        layers += [Block(inputs, outputs, outputs // inputs), Block(outputs, outputs, 1)]
+    return nn.Sequential(*layers)
 
 
 class Pictures(Dataset):
@@ -39,12 +60,11 @@ def loader(dataset, batch_size, device, shuffle=False):
 
 
 class PlainLoRot:
-    def __init__(self, data, device, variant, weight=0.1, backbone="preact_resnet18"):
+    def __init__(self, data, device, variant, weight=0.1):
         self.device, self.variant, self.weight = device, variant, weight
-        self.backbone = BACKBONES[backbone]()
-        width = self.backbone(torch.zeros(2, 3, 32, 32)).shape[1]
-        self.classifier = nn.Linear(width, len(data.classes))
-        self.pretext = nn.Linear(width, 4 if variant == "i" else 16)
+        self.backbone = preact_resnet18()
+        self.classifier = nn.Linear(512, len(data.classes))
+        self.pretext = nn.Linear(512, 4 if variant == "i" else 16)
         self.model = nn.ModuleList([self.backbone, self.classifier, self.pretext]).to(device)
         self.optimizer = torch.optim.Adam(self.model.parameters(), 1e-3, betas=(0.5, 0.999))
         self.batches = loader(Pictures(data.train, PAD_CROP), 64, device, shuffle=True)

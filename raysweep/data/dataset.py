@@ -39,7 +39,7 @@ class Pixels:
         with self.path.open("rb", buffering=0) as file:
             for image, row in zip(images, rows.tolist(), strict=True):
                 file.seek(row * self.image_bytes)
-                if file.readinto(image) != self.image_bytes:
+                if file.readinto(image.data) != self.image_bytes:
                     raise OSError(f"{self.path} is cut short. Delete its folder and run again.")
         return images
 

@@ -60,20 +60,20 @@ def _glyphs(alphabet: str, count: int) -> Callable[[Generator], Iterator[Sample]
         for row in range(count):
             letter = alphabet[row % len(alphabet)]
             paint = _on_photo if rng.random() < 0.7 else _on_colour
-            yield Sample(str(row), paint(_glyph(letter, rng), rng), letter)
+            yield Sample(str(row), paint(_coarse(_glyph(letter, rng)), rng), letter)
 
     return draw
 
 
 def _scenes(rng: Generator) -> Iterator[Sample]:
-    return (Sample(str(row), _scene(rng)) for row in range(200))
+    return (Sample(str(row), _on_photo(np.zeros((SIDE, SIDE)), rng)) for row in range(200))
 
 
 def _scribbles(rng: Generator) -> Iterator[Sample]:
     for row in range(200):
         mask = np.zeros((SIDE, SIDE), np.uint8)
         cv2.polylines(mask, [rng.integers(3, SIDE - 3, (4, 2), np.int32)], False, 255, 3)
-        yield Sample(str(row), _on_photo(mask / 255, rng))
+        yield Sample(str(row), _on_photo(_coarse(mask / 255), rng))
 
 
 DRAWINGS = {
@@ -121,6 +121,12 @@ def _glyph(character: str, rng: Generator) -> np.ndarray:
     return mask / 255
 
 
+def _coarse(mask: np.ndarray) -> np.ndarray:
+    """Blurred like the handwriting, and fainter: a tiny network is surest of the boldest ink."""
+    small = cv2.resize(mask, (10, 10), interpolation=cv2.INTER_AREA)
+    return 0.6 * cv2.resize(small, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC).clip(0, 1)
+
+
 def _scene(rng: Generator) -> np.ndarray:
     photo = _photos()[rng.integers(2)]
     side = rng.integers(SIDE, 4 * SIDE)
@@ -130,7 +136,7 @@ def _scene(rng: Generator) -> np.ndarray:
 
 
 def _on_photo(mask: np.ndarray, rng: Generator) -> np.ndarray:
-    return _paint(mask, 0.4 * _scene(rng), rng)
+    return _paint(mask, 0.3 * _scene(rng), rng)
 
 
 def _on_colour(mask: np.ndarray, rng: Generator) -> np.ndarray:

@@ -14,7 +14,7 @@ def fronts(points: Sequence[Sequence[float]]) -> list[int]:
     """Each point's Pareto front: 0 if no other beats it, 1 if only those of front 0 do, …"""
     layers: dict[int, int] = {}
     # In descending order, whatever beats a point comes before it.
-    for n in sorted(range(len(points)), key=lambda n: points[n], reverse=True):
+    for n in sorted(range(len(points)), key=lambda n: list(points[n]), reverse=True):
         beaten_by = (layer for m, layer in layers.items() if _beats(points[m], points[n]))
         layers[n] = max(beaten_by, default=-1) + 1
     return [layers[n] for n in range(len(points))]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 Statistics = tuple[Sequence[float], Sequence[float]]
@@ -32,4 +33,16 @@ class Backbone(nn.Module):
 
     def embed(self, maps: Tensor) -> Tensor:
         """The vectors [B, D] that a classifier sees."""
-        return maps.mean(dim=(2, 3))
+        return global_average(maps)
+
+
+class FlatBackbone(Backbone):
+    """Its classifier sees the whole final map, not the average."""
+
+    def embed(self, maps: Tensor) -> Tensor:
+        return maps.flatten(1)
+
+
+def global_average(maps: Tensor) -> Tensor:
+    # Not `mean`: its gradient is not channels-last, which slows every layer's backward pass.
+    return F.avg_pool2d(maps, maps.shape[2:]).flatten(1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raysweep.models.backbone import CIFAR, Backbone
+from raysweep.models.backbone import CIFAR, Backbone, FlatBackbone
 
 
 def preact_resnet18() -> Backbone:
@@ -28,7 +28,7 @@ def tiny() -> Backbone:
     """Four convolutions, for demos and tests."""
     shapes = ((3, 16, 2), (16, 32, 2), (32, 64, 2), (64, 64, 1))
     layers = [layer for shape in shapes for layer in conv_bn_relu(*shape)]
-    return Backbone(nn.Sequential(*layers), CIFAR)
+    return FlatBackbone(nn.Sequential(*layers), CIFAR)
 
 
 class PreActBlock(nn.Module):

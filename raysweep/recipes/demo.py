@@ -12,7 +12,7 @@ def shrink(config: Config) -> Config:
             "data.ood_val": "demo_scribbles" if data.ood_val else "none",
             "data.size": 32,
             "model.backbone": "tiny",
-            "train.epochs": min(config.train.epochs, 12),
+            "train.epochs": min(config.train.epochs, 20),
             "train.batch_size": min(config.train.batch_size, 32),
         }
     )

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from raysweep.data.augment import pick
 from raysweep.data.draws import Draws
 from raysweep.errors import InputError
+from raysweep.models.backbone import global_average
 from raysweep.settings import NonNegative, Positive, plain
 from raysweep.tasks.base import Batch, Features, Site, Task, classification
 
@@ -82,7 +83,7 @@ class LoRot(Task):
 
     def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
         if self.variant == "i" or self.pooling == "gap":
-            pooled = features.maps.mean(dim=(2, 3))
+            pooled = global_average(features.maps)
         elif self.pooling == "reduced":
             pooled = F.adaptive_avg_pool2d(features.maps, 2).flatten(1)
         else:

@@ -59,8 +59,8 @@ class Stage:
         needed = 2 * self.workers
         if min(self.schedule.batch_size, len(self.data.train)) < needed:
             raise InputError(
-                f"With {self.workers} workers a batch needs at least {needed} images. "
-                f"Batches have {self.schedule.batch_size}, and the training set has {len(self.data.train)}."
+                f"With {self.workers} workers a batch needs at least {needed} images, but batches "
+                f"have {self.schedule.batch_size} and the training set has {len(self.data.train)}."
             )
         if self.schedule.cuda_graph and self.workers > 1:
             raise InputError("cuda_graph works with one worker only.")
@@ -74,7 +74,7 @@ class Stage:
             with _seeded(self.seed, "head", task.head_name):
                 heads[task.head_name] = task.head(self.site)
         network = Network(backbone, heads).to(device)
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
 
 @contextmanager

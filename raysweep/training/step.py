@@ -42,7 +42,8 @@ class Losses(nn.Module):
     def forward(self, views: Sequence[View]) -> dict[str, Tensor]:
         backbone = self.network.backbone
         features: dict[int, Features] = {}
-        figures, terms = {}, []
+        figures: dict[str, Tensor] = {}
+        terms = []
         for task, (images, targets) in zip(self.tasks, views, strict=True):
             if id(images) not in features:
                 maps = backbone(images)
