@@ -8,8 +8,8 @@ from raysweep.data.index import Index
 def canonical(index: Index, mask: np.ndarray) -> np.ndarray:
     """The rows of `mask`, in an order that ignores how they were stored."""
     rows = np.flatnonzero(mask)
-    keys = (index.label.codes[rows], index.digests[rows], index.domain.codes[rows])
-    return rows[np.lexsort(keys)]
+    keys = (index.group.codes, index.label.codes, index.digests, index.domain.codes)
+    return rows[np.lexsort([key[rows] for key in keys])]
 
 
 def per_domain(index: Index, mask: np.ndarray) -> list[np.ndarray]:

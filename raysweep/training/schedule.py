@@ -24,6 +24,7 @@ class Schedule(Settings):
     lr_drop_factor: Positive = 0.1
     augment: Literal["pad_crop", "resized_crop", "none"] = "pad_crop"
     crop_area: Annotated[float, Rule(lambda area: 0 < area <= 1, "above 0 and at most 1")] = 0.08
+    freeze_bn: bool = False
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     cuda_graph: bool = False
 

@@ -78,6 +78,10 @@ class Step:
         torch.manual_seed(derive_seed(self.stage.seed, "dropout", epoch, self.world.rank))
         self._totals.zero_()
         self.network.train()
+        if self.stage.schedule.freeze_bn:  # the statistics only: scale and bias still learn
+            for module in self.network.backbone.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module.eval()
 
     def __call__(self, loaded: Loaded, shard: Shard) -> None:
         draws = {name: Draws(generator, shard) for name, generator in self.generators.items()}

@@ -1,0 +1,73 @@
+"""Drives a real agenda, store and Optuna with made-up scores in place of training."""
+
+from raysweep import Sweep
+from raysweep.search.agenda import Agenda
+from raysweep.search.job import Failure
+from raysweep.search.plan import Plan
+from raysweep.store.records import StageRecord
+from raysweep.training.loop import Progress
+from raysweep.trial import Trial
+from tests.support import toy
+
+
+def by_weight(settings):
+    """Best on validation at λ = 0.3, and on test data far from there."""
+    distance = abs(settings.get("lorot.weight", 1) - 0.3)
+    return {
+        "val/auroc": 90 - 50 * distance,
+        "val/accuracy": 80 + distance,
+        "test/accuracy": 50 + distance,
+    }
+
+
+def agenda_for(library, store, space, base=None, pins=None, **keywords):
+    keywords.setdefault("maximize", "val/auroc")
+    sweep = Sweep(toy({"train.epochs": 10, **(base or {})}), space, **keywords)
+    plan = Plan("simulated", sweep, library, pins or {})
+    plan.check()
+    agenda = Agenda(plan, store)
+    agenda.load()
+    return agenda
+
+
+def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
+    """Run to the end, one report of each running job in turn. Returns the jobs started."""
+    started, running = [], {}
+
+    def reports(job):
+        trial = Trial.plan(job.config, agenda.plan.library)
+        stage, record = trial.stages[job.stage], trial.record("finished")
+        record.metrics = scores(job.config.effective())
+        for epoch in range(1, stage.schedule.epochs + 1):
+            yield Progress(epoch, stage.schedule.epochs, record.metrics)
+        record.curves = {
+            name: [value] * stage.schedule.epochs for name, value in record.metrics.items()
+        }
+        agenda.store.save_stage(
+            stage.id, StageRecord(curves={}, watched="", seconds=1, provenance={}), b""
+        )
+        if stage is trial.stages[-1]:
+            agenda.store.save_trial(record)
+
+    while len(started) != stop_after:
+        if job := agenda.start(1, slots):
+            started.append(job)
+            running[job.trial] = job, reports(job)
+            continue
+        if not running:
+            break
+        for job, stream in list(running.values()):
+            try:
+                if agenda.report(job, next(stream)):
+                    continue
+            except StopIteration:
+                agenda.finish(job, None)
+            except ArithmeticError as error:
+                agenda.finish(job, Failure.of(error))
+            del running[job.trial]
+    agenda.close()
+    return started
+
+
+def entries(agenda, role):
+    return [entry for entry in agenda.record.entries if entry.role == role]

@@ -1,0 +1,104 @@
+"""Small datasets, and short ways to run things on them."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.torch
+import torch
+from PIL import Image
+
+from raysweep import recipes
+from raysweep.data.draws import Draws, Shard
+from raysweep.trial import Trial
+from raysweep.world import World
+
+CPU = World(torch.device("cpu"))
+COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40), "": (90, 90, 90)}
+TOY = {
+    "data.source": "colours",
+    "data.ood": "grey",
+    "data.ood_val": "more_grey",
+    "data.size": 16,
+    "model.backbone": "tiny",
+    "train.epochs": 2,
+    "train.batch_size": 16,
+    "train.precision": "fp32",
+}
+
+
+def encode(pixels, format="PNG", **options):
+    file = io.BytesIO()
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(
+        file, format, **options
+    )
+    return file.getvalue()
+
+
+def picture(label, rng, side=16):
+    return (COLOURS[label] + rng.integers(-40, 41, (side, side, 3))).astype(np.uint8)
+
+
+def write_parquet(path, images, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cells = [{"bytes": image, "path": f"{row}.png"} for row, image in enumerate(images)]
+    pq.write_table(pa.table({"image": cells, **columns}), path)
+
+
+def write_colours(path, count, seed, labels=("blue", "green", "red"), **columns):
+    rng = np.random.default_rng(seed)
+    names = [labels[row % len(labels)] for row in range(count)]
+    images = [encode(picture(name, rng)) for name in names]
+    write_parquet(
+        path, images, label_name=names, **{key: [v] * count for key, v in columns.items()}
+    )
+
+
+def write_datasets(root):
+    write_colours(root / "colours/train.parquet", 90, 0)
+    write_colours(root / "colours/test.parquet", 30, 1)
+    write_colours(root / "grey/test.parquet", 20, 2, labels=("",))
+    write_colours(root / "more_grey/test.parquet", 20, 3, labels=("",))
+    for seed, (domain, count) in enumerate({"east": 30, "north": 60, "west": 45}.items(), 4):
+        write_colours(root / f"sites/{domain}.parquet", count, seed, domain=domain)
+    return root
+
+
+def toy(overrides=None):
+    return recipes.lorot_ood().set(TOY).set(overrides or {})
+
+
+def run(config, library, store):
+    """Train and evaluate, and return the trial's record."""
+    trial = Trial.plan(config, library)
+    while not store.result(trial.id):
+        list(trial.run_stage(trial.next_stage(store), store, CPU))
+    return store.result(trial.id)
+
+
+def weights(record, store):
+    return safetensors.torch.load(store.weights(record.stages[-1]))
+
+
+def draws(count, seed=0):
+    return Draws(torch.Generator().manual_seed(seed), Shard(0, count, count))
+
+
+def options(settings):
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "raysweep", *map(str, arguments)]
+
+
+def raysweep(*arguments, code=0, **keywords):
+    """Run the real command."""
+    done = subprocess.run(
+        command(*arguments), capture_output=True, text=True, timeout=600, **keywords
+    )
+    assert done.returncode == code, done.stderr
+    return done
