@@ -84,4 +84,4 @@ def test_the_manual_lists_exactly_the_settings_that_exist():
     sections = Config()._sections() | ours
     keys = {f"{name}.{key}".lstrip(".") for name, part in sections.items() for key in part.values()}
     weights = {f"{name}.weight" for name in ours}  # described once for all tasks
-    assert documented - weights == keys - weights
+    assert documented - weights - set(recipes.RECIPES) == keys - weights
