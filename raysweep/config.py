@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from raysweep.data.settings import DataSettings
 from raysweep.errors import InputError, unknown
 from raysweep.evaluation.ood import OodSettings
 from raysweep.models import ModelSettings
-from raysweep.settings import Count, Natural, Settings, Value, plain
+from raysweep.settings import Count, Natural, Settings, Value
 from raysweep.tasks import TASKS, Task
 from raysweep.tasks.erm import Erm
-from raysweep.training.schedule import Schedule
+from raysweep.training.schedule import PretrainSettings, TrainSettings
 
 Overrides = Mapping[str, object]
 
@@ -20,11 +21,6 @@ class RunSettings(Settings):
     workers: Count = 1
 
 
-class TrainSettings(Schedule):
-    tasks: str = "none"
-    objective: str = "erm"
-
-
 @dataclass(frozen=True)
 class Config:
     """Immutable: `config.set({"train.epochs": 10})` gives a changed copy."""
@@ -32,62 +28,75 @@ class Config:
     run: RunSettings = field(default_factory=RunSettings)
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
+    pretrain: PretrainSettings = field(default_factory=PretrainSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     ood: OodSettings = field(default_factory=OodSettings)
     # Holding the instances is what carries a user's own task class to Ray's workers.
     tasks: Mapping[str, Task] = field(default_factory=lambda: {"erm": Erm()})
 
     def set(self, overrides: Overrides) -> "Config":
-        sections = (
-            self._sections() | {name: kind() for name, kind in TASKS.items()} | dict(self.tasks)
-        )
-        keys = _flatten({name: section.values() for name, section in sections.items()})
+        tasks = {name: kind() for name, kind in TASKS.items()} | dict(self.tasks)
+        sections: dict[str, Any] = self._sections() | tasks
         touched = set(self.tasks)
         for key, value in overrides.items():
-            if key not in keys:
-                raise unknown("setting", key, keys)
             name, dot, setting = key.rpartition(".")
+            if name not in sections or not hasattr(sections[name], setting):
+                raise unknown(
+                    "setting", key, _flatten({n: s.values() for n, s in sections.items()})
+                )
             sections[name] = sections[name].changed({setting: value}, name + dot)
             touched.add(name)
 
-        fixed = {name or "run": sections[name] for name in self._sections()}
-        config = replace(self, **fixed)  # type: ignore[arg-type]
-        touched.update(config._active_tasks())
-        tasks = {name: task for name, task in sections.items() if isinstance(task, Task)}
-        return replace(config, tasks={name: tasks[name] for name in tasks if name in touched})
+        own = {name or "run": sections[name] for name in self._sections()}
+        config = replace(self, **own, tasks={name: sections[name] for name in tasks})
+        touched.update(task.name for task in config._active_tasks())
+        return replace(config, tasks={name: sections[name] for name in tasks if name in touched})
 
     def effective(self) -> dict[str, Value]:
         """The settings that can change the result, by dotted key."""
-        sections = self._sections() | {name: self.tasks[name] for name in self._active_tasks()}
-        return _flatten({name: section.effective() for name, section in sections.items()})
+        sections = self._sections() | {task.name: task for task in self._active_tasks()}
+        values = {name: section.effective() for name, section in sections.items()}
+        if not self.train_tasks():
+            values["data"] = {
+                key: values["data"][key] for key in ("size", "limit", "skip_unreadable")
+            }
+            values["train"] = {key: values["train"][key] for key in ("objective", "precision")}
+            del values["ood"]
+        return _flatten(values)
+
+    def pretrain_tasks(self) -> list[tuple[Task, ...]]:
+        """The tasks of each pretraining stage."""
+        if self.pretrain.tasks.lower() == "none":
+            return []
+        return [self._together("pretrain.tasks", text) for text in self.pretrain.tasks.split(",")]
 
     def train_tasks(self) -> tuple[Task, ...]:
-        """The objective, then the tasks beside it."""
-        return tuple(self.tasks[name] for name in self._active_tasks())
+        """The objective, then the tasks beside it. Empty if the trial only pretrains."""
+        objectives = [name for name, task in self.tasks.items() if isinstance(task, Erm)]
+        if self.train.objective not in (*objectives, "none"):
+            raise unknown("train.objective", self.train.objective, [*objectives, "none"])
+        if "," in (text := self.train.tasks):
+            raise InputError(f"train.tasks joins tasks with +, as in lorot+gabor, not {text!r}.")
+        beside = () if text.lower() == "none" else self._together("train.tasks", text)
+        for task in beside:
+            if not task.beside_classifier:
+                raise InputError(f"{task.name} only pretrains. Put it in pretrain.tasks.")
+        return () if self.train.objective == "none" else (self.tasks[self.train.objective], *beside)
 
-    def _active_tasks(self) -> list[str]:
-        kinds = TASKS | {name: type(task) for name, task in self.tasks.items()}
-        objectives = [name for name, kind in kinds.items() if issubclass(kind, Erm)]
-        if self.train.objective not in objectives:
-            raise unknown("train.objective", self.train.objective, objectives)
-        pretext = [name for name in kinds if name not in objectives]
-        return [self.train.objective, *_together("train.tasks", self.train.tasks, pretext)]
+    def _together(self, key: str, text: str) -> tuple[Task, ...]:
+        """The tasks in `a+b`, sorted so that the order written makes no other trial."""
+        pretext = [name for name, task in self.tasks.items() if not isinstance(task, Erm)]
+        names = {name.strip() for name in text.split("+")}
+        if strangers := names.difference(pretext):
+            raise unknown(f"task in {key},", strangers.pop(), pretext)
+        return tuple(self.tasks[name] for name in sorted(names))
+
+    def _active_tasks(self) -> list[Task]:
+        return [task for tasks in (*self.pretrain_tasks(), self.train_tasks()) for task in tasks]
 
     def _sections(self) -> dict[str, Settings]:
         named = {name: value for name, value in vars(self).items() if isinstance(value, Settings)}
         return {"" if name == "run" else name: section for name, section in named.items()}
-
-
-def _together(key: str, text: str, known: list[str]) -> list[str]:
-    """The tasks in `a+b`, sorted so that the order written makes no other trial."""
-    if text.lower() == "none":
-        return []
-    if "," in text:
-        raise InputError(f"{key} joins tasks with +, as in lorot+gabor, not {plain(text)!r}.")
-    names = {name.strip() for name in text.split("+")}
-    if strangers := names.difference(known):
-        raise unknown(f"task in {key},", strangers.pop(), known)
-    return sorted(names)
 
 
 def _flatten(sections: Mapping[str, Mapping[str, Value]]) -> dict[str, Value]:

@@ -7,19 +7,21 @@ from functools import cached_property, partial
 
 import safetensors.torch
 
+from raysweep.chain import plan_stages
 from raysweep.config import Config
 from raysweep.data.library import Library
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.metrics import reported_metrics, validation_metrics
+from raysweep.evaluation.metrics import oracle_metrics, reported_metrics, validation_metrics
 from raysweep.hashing import digest
+from raysweep.models import weights
 from raysweep.provenance import code_version
 from raysweep.store import Store
 from raysweep.store.records import StageRecord, Status, TrialRecord
 from raysweep.training.hardware import uses_bf16
-from raysweep.training.loop import Progress, train
-from raysweep.training.schedule import Schedule
+from raysweep.training.loop import Curves, Progress, train
+from raysweep.training.losses import pretext_metric_names, pretext_validation
 from raysweep.training.stage import Stage
 from raysweep.world import World
 
@@ -33,24 +35,14 @@ class Trial:
     stages: tuple[Stage, ...]
 
     @classmethod
-    def plan(cls, config: Config, library: Library) -> "Trial":
+    def plan(cls, config: Config, library: Library, store: Store | None = None) -> "Trial":
         """Fetch and check the data, and refuse settings that cannot work with it."""
-        config.model.check()
-        if len(config.data.target) > 1:
+        if config.train_tasks() and library.targets(config.data) not in (
+            [],
+            list(config.data.target[:1]),
+        ):
             raise InputError("One trial holds out one domain. Choose it with --set data.target=…")
-        schedule = Schedule().changed(
-            {key: getattr(config.train, key) for key in Schedule().values()}
-        )
-        stage = Stage(
-            model=config.model,
-            tasks=config.train_tasks(),
-            schedule=schedule,
-            data=library.splits(config.data),
-            seed=config.run.seed,
-            workers=config.run.workers,
-        )
-        stage.check()
-        return cls(config, (stage,))
+        return cls(config, plan_stages(config, library, store))
 
     @property
     def data(self) -> Splits:
@@ -62,20 +54,27 @@ class Trial:
         return digest(REVISION, self.stages[-1].id, self.data.fingerprints(), score)
 
     def validation_metric_names(self) -> list[str]:
+        if self.stages[-1].is_pretraining:
+            return pretext_metric_names(self.stages[-1])
         available = {"val/accuracy": self.data.val, "val/auroc": self.data.ood_val}
         return [name for name, images in available.items() if images]
 
     def record(self, status: Status) -> TrialRecord:
+        earlier = {"pretrain": self.stages[0].data.train.fingerprint} if self.stages[:-1] else {}
         return TrialRecord(
             id=self.id,
             status=status,
             config=self.config.effective(),
             stages=[stage.id for stage in self.stages],
             classes=list(self.data.classes),
-            fingerprints=self.data.fingerprints(),
-            notes=list(self.data.notes),
+            fingerprints=earlier | self.data.fingerprints(),
+            notes=list(dict.fromkeys(note for stage in self.stages for note in stage.data.notes)),
             provenance=code_version(),
         )
+
+    def curve_prefix(self, number: int) -> str:
+        """What sets an earlier stage's curves apart from the last one's."""
+        return "pretrain/" if number < len(self.stages) - 1 else ""
 
     def next_stage(self, store: Store) -> int:
         """The first stage to train, or the last if only its evaluation remains."""
@@ -86,40 +85,93 @@ class Trial:
     def run_stage(self, number: int, store: Store, world: World) -> Generator[Progress, None, None]:
         """Train and publish one stage, unless it is stored. After the last, evaluate."""
         stage = self.stages[number]
-        network = stage.build_network(world.device)
         bf16 = uses_bf16(stage.schedule.precision, world.device)
-        inference = Inference(network, stage.data.size, world, bf16)
-        validate = partial(validation_metrics, inference, stage.data, self.config.ood.score)
-
+        inference = Inference(stage.build_network(world.device), stage.data.size, world, bf16)
         if trained := store.stage(stage.id):
-            network.load_state_dict(safetensors.torch.load(store.weights(stage.id)))
+            saved = safetensors.torch.load(store.weights(stage.id))
+            inference.network.load_state_dict(saved, strict=not stage.is_pretraining)
         else:
-            started = time.monotonic()
-            curves = yield from train(stage, inference, validate)
-            hardware = {"device": world.hardware, "precision": "bf16" if bf16 else "fp32"}
-            trained = StageRecord(
-                curves=curves,
-                watched=self._watched,
-                seconds=time.monotonic() - started,
-                provenance=code_version() | hardware,
-            )
-            if world.is_chief:
-                weights = {name: t.contiguous() for name, t in network.state_dict().items()}
-                store.save_stage(stage.id, trained, safetensors.torch.save(weights))
-
+            trained = yield from self._train(stage, inference, store)
         if stage is self.stages[-1]:
-            record = self.record("finished")
-            record.metrics = validate() | reported_metrics(
-                inference, self.data, self.config.ood.score
-            )
-            record.curves, record.seconds = dict(trained.curves), trained.seconds
-            record.provenance = trained.provenance
-            if trained.watched != self._watched:
-                record.curves.pop("val/auroc", None)
+            record = self._evaluate(inference, trained, store)
             if world.is_chief:
                 store.save_trial(record)
+
+    def _train(
+        self, stage: Stage, inference: Inference, store: Store
+    ) -> Generator[Progress, None, StageRecord]:
+        network, started = inference.network, time.monotonic()
+        if start := stage.start:
+            if isinstance(start, Stage):
+                start = weights.parse(start.id, store.weights(start.id))
+            network.backbone.load_state_dict(start.fit_to(network.backbone))
+        curves, epoch = yield from train(
+            stage, inference, partial(self._validate, stage, inference)
+        )
+        hardware = {
+            "device": inference.world.hardware,
+            "precision": "bf16" if inference.bf16 else "fp32",
+        }
+        trained = StageRecord(
+            curves=curves,
+            epoch=epoch,
+            watched=self._watched,
+            seconds=time.monotonic() - started,
+            provenance=code_version() | hardware,
+        )
+        if inference.world.is_chief:
+            dropped = tuple(
+                f"heads.{task.head_name}." for task in stage.tasks if not task.saves_head
+            )
+            kept = {
+                k: t.contiguous()
+                for k, t in network.state_dict().items()
+                if not k.startswith(dropped)
+            }
+            store.save_stage(stage.id, trained, safetensors.torch.save(kept))
+        return trained
+
+    def _validate(self, stage: Stage, inference: Inference) -> dict[str, float]:
+        if stage.is_pretraining:
+            return pretext_validation(stage, inference)
+        metrics = validation_metrics(inference, stage.data, self.config.ood.score)
+        return metrics | (oracle_metrics(inference, stage.data) if stage.schedule.oracle else {})
+
+    def _evaluate(self, inference: Inference, trained: StageRecord, store: Store) -> TrialRecord:
+        record, stage, score = self.record("finished"), self.stages[-1], self.config.ood.score
+        record.seconds, record.provenance = trained.seconds, trained.provenance
+        for earlier in filter(None, (store.stage(s.id) for s in self.stages[:-1])):
+            for name, curve in earlier.curves.items():
+                record.curves.setdefault(f"pretrain/{name}", []).extend(curve)
+            record.metrics |= _pretext_figures(earlier.curves)
+        record.curves |= trained.curves
+        if trained.watched != self._watched:
+            record.curves.pop("val/auroc", None)
+
+        if stage.is_pretraining:
+            record.metrics |= _pretext_figures(trained.curves)
+            record.metrics |= {
+                name: trained.curves[name][-1] for name in pretext_metric_names(stage)
+            }
+            return record
+        record.metrics |= validation_metrics(inference, self.data, score)
+        record.metrics |= reported_metrics(inference, self.data, score)
+        record.metrics |= {n: max(c) for n, c in trained.curves.items() if n.startswith("oracle/")}
+        if stage.schedule.keep == "best":
+            record.metrics["train/epoch"] = trained.epoch
+        return record
 
     @property
     def _watched(self) -> str:
         sets = sorted(images.fingerprint for images in self.data.ood_val.values())
         return digest(sets, self.config.ood.score)
+
+
+def _pretext_figures(curves: Curves) -> dict[str, float]:
+    """Each task's last figures: from validation if it has any, or else from training."""
+    return {
+        "pretrain/" + name.removeprefix(part): curve[-1]
+        for part in ("train/", "val/")
+        for name, curve in curves.items()
+        if name.startswith(part) and name.count("/") == 2
+    }

@@ -41,10 +41,16 @@ class World:
             dist.broadcast(tensor, 0)
         return tensor
 
-    def join(self, part: Tensor) -> Tensor:
-        """Every worker's `part`, concatenated in order."""
+    def mean(self, rows: Tensor) -> Tensor:
+        """The mean of every worker's `rows` [n, D] together."""
+        totals = self.sum(torch.cat([rows.sum(dim=0), rows.new_full((1,), len(rows))]))
+        return totals[:-1] / totals[-1]
+
+    def join(self, parts: list[Tensor]) -> Tensor:
+        """Every worker's `parts`, concatenated in order."""
         if self.size == 1:
-            return part
-        parts: list[Tensor] = [part] * self.size
-        dist.all_gather_object(parts, part.cpu())
-        return torch.cat([piece for piece in parts if len(piece)]).to(part.device)
+            return torch.cat(parts)
+        gathered: list[list[Tensor]] = [[]] * self.size
+        dist.all_gather_object(gathered, [torch.cat(parts).cpu()] if parts else [])
+        joined = torch.cat([part for own in gathered for part in own])
+        return joined.to(parts[0].device if parts else self.device)

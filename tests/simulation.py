@@ -23,9 +23,9 @@ def by_weight(settings):
 def agenda_for(library, store, space, base=None, pins=None, **keywords):
     keywords.setdefault("maximize", "val/auroc")
     sweep = Sweep(toy({"train.epochs": 10, **(base or {})}), space, **keywords)
-    plan = Plan("simulated", sweep, library, pins or {})
+    plan = Plan("simulated", sweep, library, store, pins or {})
     plan.check()
-    agenda = Agenda(plan, store)
+    agenda = Agenda(plan)
     agenda.load()
     return agenda
 
@@ -44,7 +44,7 @@ def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
             name: [value] * stage.schedule.epochs for name, value in record.metrics.items()
         }
         agenda.store.save_stage(
-            stage.id, StageRecord(curves={}, watched="", seconds=1, provenance={}), b""
+            stage.id, StageRecord(curves={}, epoch=1, watched="", seconds=1, provenance={}), b""
         )
         if stage is trial.stages[-1]:
             agenda.store.save_trial(record)

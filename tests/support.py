@@ -73,7 +73,7 @@ def toy(overrides=None):
 
 def run(config, library, store):
     """Train and evaluate, and return the trial's record."""
-    trial = Trial.plan(config, library)
+    trial = Trial.plan(config, library, store)
     while not store.result(trial.id):
         list(trial.run_stage(trial.next_stage(store), store, CPU))
     return store.result(trial.id)

@@ -14,6 +14,7 @@ TOP_DOWN = [
     "tracking",
     "leaderboard",
     "trial",
+    "chain",
     "recipes",
     "config",
     "store",

@@ -24,7 +24,7 @@ def cluster():
 
 
 def sweep_through(sweep, library, store):
-    agenda = Agenda(Plan("workers", sweep, library), store)
+    agenda = Agenda(Plan("workers", sweep, library, store))
     agenda.load()
     work_through(agenda, DEVICES, trials=10)
     return agenda.record.entries

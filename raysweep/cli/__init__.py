@@ -56,8 +56,8 @@ def run(
     from raysweep.cli.sweep import run_sweep
     from raysweep.store import Store
 
-    plan = load_plan(sweep, pins, demo, data_root, trials=trials, seeds=seeds)
-    run_sweep(plan, Store(store), address, dry_run)
+    plan = load_plan(sweep, pins, demo, data_root, Store(store), trials=trials, seeds=seeds)
+    run_sweep(plan, address, dry_run)
 
 
 @app.command()

@@ -51,13 +51,18 @@ def load_sweep(what: str) -> Sweep:
 
 
 def load_plan(
-    what: str, pins: Overrides, demo: bool, data_root: Path | None, **budget: int | None
+    what: str,
+    pins: Overrides,
+    demo: bool,
+    data_root: Path | None,
+    store: Store,
+    **budget: int | None,
 ) -> "Plan":
     from raysweep.search.plan import Plan
 
     given = {name: count for name, count in budget.items() if count}
     sweep = replace(load_sweep(what), **given)  # type: ignore[arg-type]
-    return Plan(sweep_name(what, demo), sweep, Library(data_root), pins, demo)
+    return Plan(sweep_name(what, demo), sweep, Library(data_root), store, pins, demo)
 
 
 def load_config(what: str, pins: Overrides, demo: bool, store: Store) -> Config:

@@ -26,7 +26,8 @@ from raysweep.training.loop import Progress
 DAY = 24 * 3600
 
 
-def run_sweep(plan: Plan, store: Store, address: str | None, dry_run: bool) -> None:
+def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
+    store = plan.store
     address = None if address == "local" else address
     stderr.print(
         f"{plan.name} runs on {f'the Ray at {address}' if address else 'this machine'}",
@@ -34,7 +35,7 @@ def run_sweep(plan: Plan, store: Store, address: str | None, dry_run: bool) -> N
     )
     plan.check()
     with ExitStack() as stack:
-        agenda = Agenda(plan, store)
+        agenda = Agenda(plan)
         if not dry_run:
             store.prepare()
             stack.enter_context(_only_driver(store, plan.name))
@@ -109,11 +110,13 @@ def _print_plan(agenda: Agenda, forecast: Forecast, devices: Devices, estimate: 
         method = f"every cell of the grid, on {sweep.seeds} seeds"
     done = forecast.trials - forecast.left
     slots = devices.slots(max(forecast.workers, default=1), forecast.left)
+    config, last = example.config, example.stages[-1]
+    source = config.pretrain.source if last.is_pretraining else config.data.source
     lines = {
-        "Data": f"{example.config.data.source}: {sizes}",
-        "Network": f"{example.config.model.backbone}, {example.stages[-1].schedule.epochs} epochs",
+        "Data": f"{source}: {sizes}",
+        "Network": f"{config.model.backbone}, {last.schedule.epochs} epochs",
         "Method": method + (", beside a baseline" if sweep.baseline is not None else ""),
-        "Targets": ", ".join(plan.targets),
+        "Targets": ", ".join(dict.fromkeys(entry.target for entry in agenda.record.entries)),
         "Selects on": ", ".join(sweep.objectives),
         "Trainings": f"{forecast.trainings} to run ({done} of {forecast.trials} trials are done)",
         "Devices": f"{devices}, {slots} at a time",
@@ -130,7 +133,7 @@ def _print_plan(agenda: Agenda, forecast: Forecast, devices: Devices, estimate: 
         stderr.print(
             "That is over a day on this machine. To shrink it:\n"
             "  fewer trials or seeds   --trials 5 --seeds 1\n"
-            "  a shorter schedule      --set train.epochs=5\n"
+            "  a shorter schedule      --set train.epochs=5 (and pretrain.epochs)\n"
             "  fewer images            --set data.limit=5000\n"
             "  a smaller network       --set model.backbone=resnet32\n"
             "  just a look             --demo\n"

@@ -19,13 +19,20 @@ from raysweep.world import World
 
 
 def run_trial(config: Config, library: Library, store: Store, demo: bool, as_json: bool) -> None:
-    trial = Trial.plan(config, library)
+    targets = library.targets(config.data) if config.train_tasks() else []
+    if len(targets) > 1:
+        stderr.print(f"Holding out {targets[0]}. Choose another with --set data.target=NAME.")
+        config = config.set({"data.target": targets[0]})
+    trial = Trial.plan(config, library, store)
     store.prepare()
-    name = f"{trial.stages[-1].label} on {config.data.source}, seed {config.run.seed}"
+    source = config.data.source if config.train_tasks() else config.pretrain.source
+    chain = " → ".join(stage.label for stage in trial.stages)
+    name = f"{chain} on {source}, seed {config.run.seed}"
     stderr.print(f"Trial {trial.id}: {name}", style="bold")
     with Mirror(store, "trials-demo" if demo else "trials") as mirror:
+        live = Snapshot(name, trial.record("running"))
         while not (result := store.result(trial.id)):
-            _run_next_stage(trial, library, store, mirror, Snapshot(name, trial.record("running")))
+            _run_next_stage(trial, library, store, mirror, live)
         mirror.show(Snapshot(name, result))
     _print_result(result, as_json)
 
@@ -43,7 +50,7 @@ def _run_next_stage(
             for progress in _reports(job, library, store):
                 bars.update(bar, completed=progress.epochs_done, total=progress.epochs)
                 if progress.metrics:
-                    extend_curves(live.record, progress)
+                    extend_curves(live.record, progress, trial.curve_prefix(job.stage))
                     mirror.show(live)
                     stderr.print(_epoch_line(label, progress))
     except BaseException as error:

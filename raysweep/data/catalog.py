@@ -44,14 +44,18 @@ class Manual:
     origin: str
 
     def open(self, name: str, folder: Path) -> Reader:
-        if archives := sorted(folder.glob("[!.]*.tar*")):
-            return TarReader([str(archives[0])])
-        if folder.is_dir() and any(folder.iterdir()):
+        inside = list(folder.glob("[!.]*"))
+        if len(inside) == 1 and ".tar" in inside[0].suffixes:
+            return TarReader([str(inside[0])])
+        if inside:
             return reader_for(folder)
         raise MissingData(
             f"{name} does not download by itself. Get {self.origin}\nand put it in {folder}"
         )
 
+
+PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
+VLCS_DOMAINS = ("caltech101", "labelme", "sun09", "voc2007")
 
 _TORONTO = "https://www.cs.toronto.edu/~kriz"
 _CSI = "from the Datasets section of https://github.com/alinlab/CSI"
@@ -73,6 +77,14 @@ CATALOG: dict[str, Download | Manual] = {
         "md5:fff73e5086ae6bdbea199a49dfb8a4c1",
         TarReader,
     ),
+    "pacs": Manual(
+        "PACS and its train and crossval lists from the authors' page, "
+        "https://domaingeneralization.github.io/#data, unpack them"
+    ),
+    "vlcs": Manual(
+        "VLCS with the download script of https://github.com/facebookresearch/DomainBed, unpack it"
+    ),
+    "imagenet": Manual("ILSVRC 2012 from https://image-net.org as train/ and val/ class folders"),
     "lsun_resize": Manual(f"the LSUN_resize archive {_CSI}"),
     "imagenet_resize": Manual(f"the ImageNet_resize archive {_CSI}"),
     "lsun_fix": Manual(f"the LSUN_fix archive {_CSI}"),

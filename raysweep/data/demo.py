@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from raysweep.data.catalog import PACS_DOMAINS
 from raysweep.data.readers.base import Sample
 from raysweep.hashing import derive_seed
 
 SIDE = 32
-DOMAINS = ("ink", "outline", "photo", "print")
 FONTS = (cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_DUPLEX, cv2.FONT_HERSHEY_COMPLEX)
 
 
@@ -42,10 +42,10 @@ def _digits(rng: Generator) -> Iterator[Sample]:
 
 def _domains(rng: Generator) -> Iterator[Sample]:
     for row, (mask, label) in enumerate(_handwriting()[:1200]):
-        match domain := DOMAINS[rng.integers(len(DOMAINS))]:
-            case "ink":
+        match domain := PACS_DOMAINS[rng.integers(4)]:
+            case "art_painting":
                 image = _on_colour(mask, rng)
-            case "outline":
+            case "sketch":
                 edges = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
                 image = _on_colour(np.minimum(2.5 * edges, 1), rng)
             case "photo":
@@ -65,10 +65,6 @@ def _glyphs(alphabet: str, count: int) -> Callable[[Generator], Iterator[Sample]
     return draw
 
 
-def _scenes(rng: Generator) -> Iterator[Sample]:
-    return (Sample(str(row), _on_photo(np.zeros((SIDE, SIDE)), rng)) for row in range(200))
-
-
 def _scribbles(rng: Generator) -> Iterator[Sample]:
     for row in range(200):
         mask = np.zeros((SIDE, SIDE), np.uint8)
@@ -81,7 +77,7 @@ DRAWINGS = {
     "demo_domains": _domains,
     "demo_capitals": _glyphs(ascii_uppercase, 780),
     "demo_letters": _glyphs("acefhkmnrtuvwxy", 200),
-    "demo_scenes": _scenes,
+    "demo_symbols": _glyphs("#%&*+=?<>~", 200),
     "demo_scribbles": _scribbles,
 }
 

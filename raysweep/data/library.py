@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from platformdirs import user_cache_path
 from raysweep.data.catalog import locate
 from raysweep.data.dataset import Dataset
 from raysweep.data.sampling import canonical, limited
-from raysweep.data.settings import DataSettings
+from raysweep.data.settings import EACH, DataSettings
 from raysweep.data.splits import WITHHELD, ImageSet, Splits, evaluation_part, partition
 from raysweep.errors import InputError
 
@@ -34,8 +35,20 @@ class Library:
             self._datasets[source] = Dataset(source, reader, self.here / cache)
         return self._datasets[source]
 
-    def domains(self, source: str) -> list[str]:
-        return [name for name in self.dataset(source).index.domain.present() if name]
+    def path(self, name: str) -> Path:
+        return self.here / Path(name).expanduser()
+
+    def targets(self, settings: DataSettings) -> list[str]:
+        """The domains to hold out in turn. A dataset without domains has none."""
+        if settings.target != (EACH,):
+            return list(settings.target)
+        domains = self.dataset(settings.source).index.domain.present()
+        return [name for name in domains if name not in settings.domains] * (len(domains) > 1)
+
+    def pooled(self, settings: DataSettings, labelled: bool) -> Splits:
+        """Training and validation images to pretrain on, as if from one domain."""
+        data = self.splits(settings, labelled)
+        return Splits(data.classes, data.size, data.train.pooled, data.val, notes=data.notes)
 
     def splits(self, settings: DataSettings, labelled: bool = True) -> Splits:
         if (settings, labelled) not in self._splits:
@@ -45,6 +58,7 @@ class Library:
     def _split(self, settings: DataSettings, labelled: bool) -> Splits:
         _check_ood_names(settings)
         source = self.dataset(settings.source)
+        settings = replace(settings, target=tuple(self.targets(settings)))
         masks = {name: (source, mask) for name, mask in partition(source, settings).items()}
         tested = source.index.digests[masks["test"][1]]
         for name in (*settings.ood, *settings.ood_val):

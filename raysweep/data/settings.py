@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from raysweep.data.decode import Fit
 from raysweep.settings import Count, Fraction, Rule, Settings
 
+EACH = "each"  # as `data.target`: every domain in turn
+
 
 class DataSettings(Settings):
     source: str = "cifar10"

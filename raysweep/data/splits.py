@@ -1,6 +1,6 @@
 """Which images a trial trains on, selects on and reports on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,10 @@ class ImageSet:
     def fingerprint(self) -> str:
         content = [values.tobytes() for values in (self.digests, self.labels, self.domains)]
         return digest(REVISION, content, self.domain_names, self.pixels.path.stem)
+
+    @cached_property
+    def pooled(self) -> "ImageSet":
+        return replace(self, domains=np.zeros_like(self.domains), domain_names=("",))
 
     def shared_with(self, other: "ImageSet") -> int:
         """How many of these images are also in `other`."""

@@ -27,14 +27,17 @@ class Inference:
             self._feeds[images] = Feed(images, self.world.device)
         return self._feeds[images]
 
-    def each(self, images: ImageSet, function: Callable[[Batch], Tensor]) -> Iterator[Tensor]:
-        """`function` of each batch in this worker's share of `images`."""
+    def each(
+        self, images: ImageSet, function: Callable[[Batch], Tensor], every: int = 1
+    ) -> Iterator[Tensor]:
+        """`function` of each batch in this worker's share of every `every`-th image."""
         self.network.eval()
         # A CPU is fastest while a batch stays in its cache; a GPU needs far more to be busy.
         pixels_per_batch = 1 << 22 if self.world.device.type == "cuda" else 1 << 16
         count = max(8, pixels_per_batch // self.size**2)
-        start, stop = self.world.share(len(images))
-        batches = [np.arange(at, min(at + count, stop)) for at in range(start, stop, count)]
+        chosen = np.arange(0, len(images), every)
+        own = chosen[slice(*self.world.share(len(chosen)))]
+        batches = [own[start : start + count] for start in range(0, len(own), count)]
         for pixels, labels, positions in self.feed(images).batches(batches):
             batch = Batch(centre_crop(pixels, self.size), labels, positions)
             with torch.no_grad(), torch.autocast(self.world.device.type, torch.bfloat16, self.bf16):
@@ -43,11 +46,13 @@ class Inference:
 
     def gather(self, images: ImageSet, function: Callable[[Batch], Tensor]) -> Tensor:
         """`function` of all of `images`, concatenated on the CPU of every worker."""
-        parts = list(self.each(images, function))
-        outputs = self.world.join(torch.cat(parts).cpu() if parts else torch.empty(0))
+        outputs = self.world.join(list(self.each(images, function))).cpu()
         if not outputs.isfinite().all():
             raise Diverged("the network's outputs are not finite")
         return outputs
+
+    def vectors(self, batch: Batch) -> Tensor:
+        return self.network.backbone.embed(self.network.backbone(batch.images))
 
     def logits(self, images: ImageSet) -> Tensor:
         return self.gather(images, lambda batch: self.network(batch.images))

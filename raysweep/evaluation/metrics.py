@@ -23,6 +23,15 @@ def validation_metrics(inference: Inference, data: Splits, score_name: str) -> d
     return metrics
 
 
+def oracle_metrics(inference: Inference, data: Splits) -> dict[str, float]:
+    """Test accuracy in training, for papers that report their best epoch. Nothing acts on it."""
+    if not data.test:
+        return {}
+    accuracies = domain_accuracies(inference.logits(data.test), data.test)
+    by_domain = {f"oracle/{name}/accuracy": value for name, value in accuracies.items() if name}
+    return {"oracle/accuracy": fmean(accuracies.values()), **by_domain}
+
+
 def reported_metrics(inference: Inference, data: Splits, score_name: str) -> dict[str, float]:
     """Test accuracy, and every OOD score on every OOD set from one pass over each."""
     if not data.test:

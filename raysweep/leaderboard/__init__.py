@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from raysweep.leaderboard.selection import Objectives, best_first, fronts, signed
@@ -71,18 +71,56 @@ class Leaderboard:
 
     @classmethod
     def of(cls, sweep: SweepRecord) -> "Leaderboard":
-        # A search's own scores are lucky ones, so only its finalists' fresh seeds are ranked.
-        searched = [entry for entry in sweep.entries if entry.role == "search"]
-        compared = _rows(entry for entry in sweep.entries if entry.role != "search")
-        rows = _ranked(compared, sweep.objectives) + _ordered(_rows(searched), sweep.objectives)
+        searches = any(entry.role == "search" for entry in sweep.entries)
+        rows: list[Row] = []
+        for entries in _grouped(sweep.entries, lambda e: tuple(map(e.settings.get, sweep.per))):
+            compared = [entry for entry in entries if entry.role != "search"]
+            folds = _grouped(entries, lambda entry: entry.target)
+            if len(folds) > 1:
+                rows += _selected_per_target(compared, sweep, len(folds))
+            if len(folds) > 1 and searches:
+                rows += _rows(entry for entry in compared if entry.role == "baseline")
+                for fold in folds:
+                    own = [
+                        replace(e, settings={"data.target": e.target, **e.settings}) for e in fold
+                    ]
+                    rows += _section(own, sweep.objectives)
+            else:
+                rows += _section(entries, sweep.objectives)
         return cls(sweep, rows)
 
 
-def _rows(entries: Iterable[Entry]) -> list[Row]:
+def _section(entries: Sequence[Entry], objectives: Objectives) -> list[Row]:
+    """A search's own scores are lucky ones, so only its finalists' fresh seeds are ranked."""
+    compared = _rows(entry for entry in entries if entry.role != "search")
+    searched = _rows(entry for entry in entries if entry.role == "search")
+    return _ranked(compared, objectives) + _ordered(searched, objectives)
+
+
+def _selected_per_target(entries: Sequence[Entry], sweep: SweepRecord, targets: int) -> list[Row]:
+    """One row of each target's best candidate by that fold's own validation data.
+
+    A mean over folds cannot choose fairly, because each target is a source in the other folds.
+    """
+    candidates = [entry for entry in entries if entry.role != "baseline"]
+    folds = _grouped(candidates, lambda entry: entry.target)
+    best = [_ordered(_rows(fold), sweep.objectives)[0] for fold in folds]
+    if not sweep.objectives or len(best) < targets or any(row.status != "finished" for row in best):
+        return []
+    agreed = {k: v for k, v in best[0].config.items() if all(r.config.get(k) == v for r in best)}
+    return [Row("selected", agreed, [entry for row in best for entry in row.entries])]
+
+
+def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
-        groups[entry.role, tuple(entry.settings.items())].append(entry)
-    return [Row(role, dict(settings), group) for (role, settings), group in groups.items()]
+        groups[key(entry)].append(entry)
+    return list(groups.values())
+
+
+def _rows(entries: Iterable[Entry]) -> list[Row]:
+    groups = _grouped(entries, lambda entry: (entry.role, tuple(entry.settings.items())))
+    return [Row(group[0].role, group[0].settings, group) for group in groups]
 
 
 def _ordered(rows: Sequence[Row], objectives: Objectives) -> list[Row]:

@@ -3,17 +3,20 @@
 import re
 from dataclasses import dataclass
 
-from raysweep.leaderboard import Leaderboard, Row, Statistic, short
+from raysweep.leaderboard import Leaderboard, Row, Statistic, describe, short
 
 # In order. The other scores and AUPR are in the JSON, the CSV and MLflow.
 SHOWN = (
     r"val/[^/]+",
     r"domain/.+/accuracy",
     r"test/[^/]+",
+    r"oracle/accuracy",
     r"ood/(?!mean/)[^/]+/auroc",
     r"ood/mean/auroc",
     r"ood/mean/fpr95",
 )
+
+PRETEXT = (r"pretrain/(?!deepcluster)[^/]+/accuracy", r"pretrain/gabor/loss", r"pretrain/[^/]+/nmi")
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ def tabulate(board: Leaderboard) -> Table:
 
 
 def varied_keys(board: Leaderboard) -> list[str]:
-    return list(dict.fromkeys(key for row in board.rows for key in row.config))
+    """What defines the baseline goes in a note, unless other rows vary it too."""
+    rows = [row for row in board.rows if row.role != "baseline"]
+    return list(dict.fromkeys(key for row in rows for key in row.config))
 
 
 def all_metrics(board: Leaderboard) -> list[str]:
@@ -49,7 +54,10 @@ def all_metrics(board: Leaderboard) -> list[str]:
 
 def shown_metrics(board: Leaderboard) -> list[str]:
     present = all_metrics(board)
-    matching = [name for pattern in SHOWN for name in present if re.fullmatch(pattern, name)]
+    patterns = SHOWN if any(name.startswith("test/") for name in present) else SHOWN + PRETEXT
+    matching = [
+        name for pattern in patterns for name in sorted(present) if re.fullmatch(pattern, name)
+    ]
     return list(dict.fromkeys([*(n for n in board.sweep.objectives if n in present), *matching]))
 
 
@@ -60,21 +68,39 @@ def heading(metric: str) -> str:
 def notes(board: Leaderboard) -> list[str]:
     lines = []
     if objectives := " and ".join(board.sweep.objectives):
-        lines.append(f"Ranked by {objectives}. Test figures play no part in it.")
+        apart = f", separately for each {' and '.join(board.sweep.per)}" if board.sweep.per else ""
+        lines.append(f"Ranked by {objectives}{apart}. Test figures play no part in it.")
     else:
         lines.append("This sweep has no objective, so it names no winner.")
+    for row in board.rows:
+        own = {key: value for key, value in row.config.items() if key not in board.sweep.per}
+        own.pop("data.target", None)
+        if row.role == "baseline" and own:
+            lines.append(f"The baseline is {describe(own)}.")
+        if row.role == "selected":
+            lines.append(
+                "Report the selected row. Each target is a source in the other folds, so only a "
+                "choice made per target keeps it unseen:"
+            )
+            lines += [f"  {entry.target}: {describe(entry.settings)}" for entry in row.entries]
+    if "oracle/accuracy" in all_metrics(board):
+        lines.append("oracle is the best epoch on test data. It is for comparing with papers only.")
     if any(row.pareto for row in board.rows):
         lines.append("* is on the Pareto front.")
     if any(row.role == "search" for row in board.rows):
         lines.append("Search rows share one seed. Only the finalists, on fresh seeds, are ranked.")
     if any(len(row.seeds) > 1 for row in board.rows):
         lines.append("± is the sample standard deviation over n seeds.")
+        shared = board.sweep.config.get("pretrain.seed", 0) is not None
+        names = all_metrics(board)
+        if shared and "test/accuracy" in names and any(n.startswith("pretrain/") for n in names):
+            lines.append("The seeds share their pretraining, so ± covers finetuning only.")
     errors = {entry.error: entry for entry in board.sweep.entries if entry.error}
     for error, entry in errors.items():
         lines.append(
             f"{entry.status.capitalize()}: {error}. Reproduce: raysweep trial {entry.trial}"
         )
-    return lines + board.sweep.notes
+    return list(dict.fromkeys(lines + board.sweep.notes))
 
 
 def _kind(row: Row) -> str:
@@ -86,6 +112,6 @@ def _kind(row: Row) -> str:
 def _figure(statistic: Statistic | None, name: str) -> str:
     if statistic is None:
         return ""
-    digits = 3 if name.endswith("/loss") else 1
+    digits = 3 if name.endswith(("/loss", "/nmi")) else 1
     spread = "" if statistic.std is None else f" ±{statistic.std:.{digits}f}"
     return f"{statistic.mean:.{digits}f}{spread}"

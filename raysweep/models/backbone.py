@@ -19,17 +19,36 @@ class Backbone(nn.Module):
     Normalisation is the first layer, so weights always meet the input that they were trained on.
     """
 
+    # The width of the two hidden layers that pretext heads get on this backbone, if any.
+    head_width = 0
+
     mean: Tensor
     std: Tensor
+    sobel: Tensor | None
 
     def __init__(self, layers: nn.Module, statistics: Statistics = UNNORMALISED) -> None:
         super().__init__()
         self.layers = layers
         for name, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
+        self.register_buffer("sobel", None)
+
+    def see_edges(self, channels: int = 3) -> None:
+        """Replace colour by the grey image's two Sobel gradients, padded to `channels`."""
+        horizontal = torch.tensor([[1.0, 0, -1], [2, 0, -2], [1, 0, -1]])
+        self.sobel = torch.stack([horizontal, horizontal.T, 0 * horizontal])[:channels, None]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers((images - self.mean) / self.std)
+        return self.layers(self.prepare(images))
+
+    def prepare(self, images: Tensor) -> Tensor:
+        images = (images - self.mean) / self.std
+        if self.sobel is None:
+            return images
+        # Differences of neighbouring pixels would lose most of their digits in bf16.
+        with torch.autocast(images.device.type, enabled=False):
+            edges = F.conv2d(images.mean(dim=1, keepdim=True), self.sobel, padding=1)
+        return edges.contiguous(memory_format=torch.channels_last)
 
     def embed(self, maps: Tensor) -> Tensor:
         """The vectors [B, D] that a classifier sees."""

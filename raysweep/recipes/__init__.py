@@ -3,8 +3,27 @@
 from collections.abc import Callable
 
 from raysweep.config import Config
+from raysweep.recipes.generalization import (
+    PRETEXT_TASKS,
+    PRETRAININGS,
+    pacs,
+    pacs_irm,
+    pretext,
+    vlcs,
+)
 from raysweep.recipes.lorot import lorot_ood
 
-__all__ = ["RECIPES", "lorot_ood"]
+__all__ = [
+    "PRETEXT_TASKS",
+    "PRETRAININGS",
+    "RECIPES",
+    "lorot_ood",
+    "pacs",
+    "pacs_irm",
+    "pretext",
+    "vlcs",
+]
 
-RECIPES: dict[str, Callable[[], Config]] = {recipe.__name__: recipe for recipe in (lorot_ood,)}
+RECIPES: dict[str, Callable[[], Config]] = {
+    recipe.__name__: recipe for recipe in (lorot_ood, pacs, pacs_irm, pretext, vlcs)
+}

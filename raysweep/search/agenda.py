@@ -8,7 +8,6 @@ from raysweep.search.fold import Fold
 from raysweep.search.job import Failure, Job, extend_curves
 from raysweep.search.plan import Plan
 from raysweep.search.space import Search
-from raysweep.store import Store
 from raysweep.store.records import Entry, Status, SweepRecord, TrialRecord
 from raysweep.training.loop import Progress
 from raysweep.trial import Trial
@@ -37,13 +36,15 @@ Watcher = Callable[[Entry, TrialRecord, Progress | None], None]
 @dataclass
 class Agenda:
     plan: Plan
-    store: Store
     watchers: list[Watcher] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        sweep = self.plan.sweep
+        sweep, self.store = self.plan.sweep, self.plan.store
         self.record = SweepRecord(
-            name=self.plan.name, objectives=sweep.objectives, config=self.plan.base.effective()
+            name=self.plan.name,
+            objectives=sweep.objectives,
+            config=self.plan.base.effective(),
+            per=sweep.ranked_apart,
         )
         self.fatal_error = ""
         self._known: set[str] = set()
@@ -98,7 +99,7 @@ class Agenda:
     def report(self, job: Job, progress: Progress) -> bool:
         """Note a job's progress, and say whether it should go on."""
         running = self._find(job)
-        extend_curves(running.record, progress)
+        extend_curves(running.record, progress, running.trial.curve_prefix(job.stage))
         self._notify(running.entry, running.record, progress)
         searching = running.entry.role == "search" and job.stage == len(running.trial.stages) - 1
         if searching and progress.metrics:

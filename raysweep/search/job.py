@@ -29,7 +29,7 @@ class Job:
         return cls(trial.config, trial.id, number, 1 if store.stage(stage.id) else stage.workers)
 
     def run(self, library: Library, store: Store, world: World) -> Generator[Progress, None, None]:
-        trial = Trial.plan(self.config, library)
+        trial = Trial.plan(self.config, library, store)
         if trial.id != self.trial:
             raise InputError("the data changed after the sweep began, or differs on this node")
         return trial.run_stage(self.stage, store, world)
@@ -49,6 +49,6 @@ class Failure:
         return cls("failed", f"{type(error).__name__}: {str(error).strip()[:500]}".rstrip(". "))
 
 
-def extend_curves(record: TrialRecord, progress: Progress) -> None:
+def extend_curves(record: TrialRecord, progress: Progress, prefix: str) -> None:
     for name, value in (progress.metrics or {}).items():
-        record.curves.setdefault(name, []).append(value)
+        record.curves.setdefault(prefix + name, []).append(value)

@@ -7,11 +7,12 @@ from typing import Any
 
 from raysweep.config import Config, Overrides
 from raysweep.data.library import Library
-from raysweep.errors import InputError
+from raysweep.errors import InputError, unknown
 from raysweep.recipes.demo import shrink
 from raysweep.search.space import Grid, Search, interpret
 from raysweep.search.sweep import Sweep
 from raysweep.settings import plain
+from raysweep.store import Store
 from raysweep.store.records import Entry, Role
 from raysweep.trial import Trial
 
@@ -23,6 +24,7 @@ class Plan:
     name: str
     sweep: Sweep
     library: Library
+    store: Store
     pins: Overrides = field(default_factory=dict)
     demo: bool = False
 
@@ -36,8 +38,11 @@ class Plan:
 
     @cached_property
     def targets(self) -> list[str]:
+        return self.targets_of(self.base)
+
+    def targets_of(self, config: Config) -> list[str]:
         """The domains to hold out in turn, or one empty name."""
-        return list(self.base.data.target) or [""]
+        return (self.library.targets(config.data) if config.train_tasks() else []) or [""]
 
     @property
     def seeds(self) -> range:
@@ -66,8 +71,9 @@ class Plan:
     def entry(self, role: Role, overrides: Overrides, seed: int, target: str) -> Planned:
         fold = {"seed": seed} | ({"data.target": target} if target else {})
         config = self.config(overrides, role == "baseline").set(fold)
-        trial, effective = Trial.plan(config, self.library), config.effective()
-        settings = {key: effective[key] for key in overrides if key in effective}
+        trial, effective = Trial.plan(config, self.library, self.store), config.effective()
+        keys = (*self.sweep.ranked_apart, *overrides)
+        settings = {key: effective[key] for key in keys if key in effective}
         entry = Entry(trial=trial.id, role=role, settings=settings, seed=seed, target=target)
         return entry, trial
 
@@ -84,14 +90,17 @@ class Plan:
     @cached_property
     def fixed(self) -> list[Planned]:
         """The trials known beforehand, each once: the baseline's and a grid's."""
+        cells = self.space.cells if isinstance(self.space, Grid) else []
         rows: list[tuple[Role, Overrides]] = []
         if self.sweep.baseline is not None:
-            rows.append(("baseline", self.sweep.baseline))
-        if isinstance(self.space, Grid):
-            rows += [("grid", cell) for cell in self.space.cells]
+            # Each separate ranking has its own baseline, on that ranking's data.
+            apart = (*self.sweep.ranked_apart, "data.target")
+            shared = [{key: cell[key] for key in apart if key in cell} for cell in cells] or [{}]
+            rows += [("baseline", {**own, **self.sweep.baseline}) for own in shared]
+        rows += [("grid", cell) for cell in cells]
         planned: dict[str, Planned] = {}
         for role, overrides in rows:
-            for target in self.targets:
+            for target in self.targets_of(self.config(overrides, role == "baseline")):
                 for entry, trial in self.on_every_seed(role, overrides, target):
                     planned.setdefault(trial.id, (entry, trial))
         return list(planned.values())
@@ -115,11 +124,15 @@ class Plan:
             cells = self.space.cells
         for cell in (*cells, self.sweep.baseline or {}):
             self.config(cell).model.check()
-            if varied := {"seed", "data.target"}.intersection(cell):
+            if "seed" in cell:
+                raise InputError("seed cannot be in a space or a baseline: use `seeds`.")
+            if isinstance(self.space, Search) and ("data.target" in cell or self.sweep.per):
                 raise InputError(
-                    f"{varied.pop()} cannot be in a space or a baseline: every row runs on "
-                    "`seeds` seeds, and on each domain that the base config's data.target lists."
+                    "Only a grid can vary data.target or use `per`. A search runs once for each "
+                    "domain in the base config's data.target."
                 )
+        if strangers := set(self.sweep.ranked_apart).difference(self.base.effective()):
+            raise unknown("setting in `per`,", strangers.pop(), self.base.effective())
         for trial in (*self.examples, *(trial for _, trial in self.fixed)):
             available = trial.validation_metric_names()
             if missing := set(self.sweep.objectives).difference(available):

@@ -71,6 +71,9 @@ def interpret(space: Any, pins: Overrides) -> Grid | Search:
             f"The space samples {sampled.pop()} and also has a grid. "
             "Use tune.choice in place of tune.grid_search, or make every key a grid."
         )
+    # A pin chooses among grids that are each for one value of it, such as one for each dataset.
+    chosen = [p for p in parts if all(_allows(p.get(key), value) for key, value in pins.items())]
+    parts = chosen or parts
     parts = [{key: value for key, value in part.items() if key not in pins} for part in parts]
     if sampled.difference(pins):
         return _search(parts[0])
@@ -79,6 +82,10 @@ def interpret(space: Any, pins: Overrides) -> Grid | Search:
 
 def _is_axis(value: object) -> bool:
     return isinstance(value, Mapping) and "grid_search" in value
+
+
+def _allows(value: object, pin: object) -> bool:
+    return value is None or _is_axis(value) or plain(value) == plain(pin)
 
 
 def _cells(grid: Overrides) -> list[Overrides]:

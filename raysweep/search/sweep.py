@@ -21,6 +21,7 @@ class Sweep:
     baseline: Overrides | None = None
     maximize: str | Sequence[str] | None = None
     minimize: str | Sequence[str] | None = None
+    per: str | Sequence[str] = ()
     trials: int = 20
     seeds: int = 3
     start: Sequence[Overrides] = ()
@@ -46,6 +47,10 @@ class Sweep:
                     f"A sweep cannot select on {metric}: search never sees test data. "
                     "Use a val/ metric, such as val/accuracy or val/auroc."
                 )
+
+    @property
+    def ranked_apart(self) -> list[str]:
+        return [self.per] if isinstance(self.per, str) else list(self.per)
 
     @property
     def objectives(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ Role = Literal["grid", "search", "finalist", "baseline"]
 @dataclass(kw_only=True)
 class StageRecord:
     curves: dict[str, list[float]]  # one value for each epoch
+    epoch: int  # whose weights were kept
     watched: str  # names the OOD sets and the score behind the `val/auroc` curve
     seconds: float
     provenance: dict[str, str]
@@ -56,6 +57,7 @@ class SweepRecord:
     name: str
     objectives: dict[str, int]  # metric to +1 if higher is better, or -1
     config: dict[str, Value]
+    per: list[str] = field(default_factory=list)  # settings whose values are ranked apart
     notes: list[str] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     # Suggestions made under other settings or data. They return if those do.

@@ -1,14 +1,18 @@
 """The interface between the training loop and a task."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysweep.data.draws import Draws
+from raysweep.data.splits import ImageSet
 from raysweep.models.backbone import Backbone
 from raysweep.settings import NonNegative, Settings
+from raysweep.world import World
 
 TASKS: dict[str, type["Task"]] = {}
 
@@ -23,18 +27,37 @@ class Site:
     side: int  # of the final feature map
     width: int  # of the vectors that the classifier sees
     classes: int
-    images: int  # in the training set
+    train: ImageSet
 
 
 class Batch(NamedTuple):
     images: Tensor  # augmented, in [0, 1]: [B, 3, size, size]
-    labels: Tensor  # [B]
+    labels: Tensor  # [B]; image n is from source domain n % domains
     positions: Tensor  # in the training set: [B]
 
 
 class Features(NamedTuple):
     maps: Tensor  # [B, channels, side, side]
     vectors: Tensor  # [B, width]
+    world: World  # for losses that span the workers' parts of a batch
+
+
+class Encoder(Protocol):
+    """The network between epochs, in evaluation mode and on unaugmented images."""
+
+    @property
+    def world(self) -> World: ...
+
+    def vectors(self, batch: Batch) -> Tensor: ...
+
+    def each(
+        self, images: ImageSet, function: Callable[[Batch], Tensor], every: int = 1
+    ) -> Iterator[Tensor]: ...
+
+
+class EpochPlan(NamedTuple):
+    positions: np.ndarray  # the images to visit, in order
+    figures: dict[str, float]
 
 
 class Task(Settings):
@@ -49,6 +72,12 @@ class Task(Settings):
     revision: ClassVar[int] = 1
     # Whether the classifier sees this task's view too, in the same forward pass.
     shares_view: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = False
+    beside_classifier: ClassVar[bool] = True
+    prefers_edges: ClassVar[bool] = False  # turns `model.sobel` on, unless it is set
+    saves_head: ClassVar[bool] = True
+    # What `loss` returns that is also measured on validation images when pretraining.
+    validated: ClassVar[tuple[str, ...]] = ("loss",)
 
     weight: NonNegative = 1.0
 
@@ -56,6 +85,19 @@ class Task(Settings):
         super().__init_subclass__()
         if "name" in vars(cls):
             TASKS[cls.name] = cls
+
+    def head(self, site: Site) -> nn.Module:
+        raise NotImplementedError
+
+    def view(self, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
+        """The images that the backbone sees for this task, and their targets."""
+        raise NotImplementedError
+
+    def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
+        """The batch's mean "loss", and any other means worth recording."""
+        return classification(head(features.vectors), targets)
+
+    # Most tasks need none of what follows.
 
     @property
     def head_name(self) -> str:
@@ -68,16 +110,27 @@ class Task(Settings):
         """Everything about this task that determines a result."""
         return {"name": self.name, "revision": self.revision, **self.effective()}
 
-    def head(self, site: Site) -> nn.Module:
-        raise NotImplementedError
+    def chance_loss(self, site: Site) -> float:
+        """The loss of guessing. Tasks that pretrain together are each divided by theirs."""
+        return 1.0
 
-    def view(self, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
-        """The images that the backbone sees for this task, and their targets."""
-        raise NotImplementedError
+    def pretraining(self, chosen: dict[str, Any]) -> dict[str, Any]:
+        """The schedule on which this task pretrains, given what the user has `chosen`."""
+        usual = {"epochs": 20, "batch_size": 192, "lr": 0.01, "weight_decay": 5e-5, "lr_drops": 0.5}
+        return usual | chosen
 
-    def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
-        """The batch's mean "loss", and any other means worth recording."""
-        return classification(head(features.vectors), targets)
+    def parameter_groups(self, head: Any) -> list[dict[str, Any]]:
+        return [{"params": list(head.parameters())}]
+
+    def plan_epoch(
+        self, head: Any, train: ImageSet, encoder: Encoder, rng: np.random.Generator
+    ) -> EpochPlan | None:
+        """Work between epochs, which may choose the images that the next one visits."""
+        return None
+
+    def total_loss(self, loss: Tensor, head: Any, network: nn.Module) -> Tensor:
+        """A last say over the sum of all tasks' losses."""
+        return loss
 
 
 def classification(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:

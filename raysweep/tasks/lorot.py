@@ -5,6 +5,7 @@ classifier sees the same altered image. Unlike in the authors' code, LoRot-I's s
 last row and column, and LoRot-E takes one forward pass instead of two.
 """
 
+import math
 from typing import Any, Literal
 
 import torch
@@ -22,6 +23,7 @@ from raysweep.tasks.base import Batch, Features, Site, Task, classification
 class LoRot(Task):
     name = "lorot"
     shares_view = True
+    validated = ("loss", "accuracy")
 
     variant: Literal["i", "e"] = "i"
     weight: NonNegative = 0.1
@@ -72,6 +74,9 @@ class LoRot(Task):
         turns = draws.integers(4)
         box = self.draw_box(batch.images.shape[-1], draws)
         return rotate_squares(batch.images, *box, turns), turns
+
+    def chance_loss(self, site: Site) -> float:
+        return math.log(4 if self.variant == "i" else 16)
 
     def draw_box(self, size: int, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
         """Top, left and side: [1] each if the batch shares its box, or else [B]."""

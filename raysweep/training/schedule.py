@@ -9,12 +9,15 @@ from torch import Tensor
 
 from raysweep.data import augment
 from raysweep.data.draws import Draws
-from raysweep.settings import Count, Fraction, NonNegative, Positive, Rule, Settings
+from raysweep.settings import Count, Fraction, Natural, NonNegative, Positive, Rule, Settings
+
+BatchSize = Annotated[int, Rule(lambda size: size >= 2, "at least 2")]
+Area = Annotated[float, Rule(lambda area: 0 < area <= 1, "above 0 and at most 1")]
 
 
 class Schedule(Settings):
     epochs: Count = 100
-    batch_size: Annotated[int, Rule(lambda size: size >= 2, "at least 2")] = 64
+    batch_size: BatchSize = 64
     optimizer: Literal["sgd", "adam"] = "sgd"
     lr: Positive = 0.01
     momentum: Fraction = 0.9  # Adam's first beta
@@ -23,8 +26,10 @@ class Schedule(Settings):
     lr_drops: tuple[Fraction, ...] = ()
     lr_drop_factor: Positive = 0.1
     augment: Literal["pad_crop", "resized_crop", "none"] = "pad_crop"
-    crop_area: Annotated[float, Rule(lambda area: 0 < area <= 1, "above 0 and at most 1")] = 0.08
+    crop_area: Area = 0.08
     freeze_bn: bool = False
+    keep: Literal["last", "best"] = "last"
+    oracle: bool = False
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     cuda_graph: bool = False
 
@@ -54,3 +59,33 @@ class Schedule(Settings):
         if self.augment == "resized_crop":
             return augment.resized_crop(pixels, size, draws, self.crop_area)
         return augment.centre_crop(pixels, size)
+
+
+class TrainSettings(Schedule):
+    tasks: str = "none"
+    objective: str = "erm"
+
+
+class PretrainSettings(Settings):
+    """Whatever is left open comes from each stage's task, which knows its paper's schedule."""
+
+    tasks: str = "none"
+    source: str = "imagenet"
+    limit: Count | None = None
+    epochs: Count | None = None
+    lr: Positive | None = None
+    batch_size: BatchSize | None = None
+    crop_area: Area = 0.08
+    seed: Natural | None = 0
+    workers: Count | None = None
+
+    def idle(self) -> set[str]:
+        return set(self.values()) - {"tasks"} if self.tasks.lower() == "none" else set()
+
+    def chosen(self) -> dict[str, Any]:
+        names = ("epochs", "lr", "batch_size", "crop_area")
+        return {name: value for name in names if (value := getattr(self, name))}
+
+    def schedule(self, from_task: dict[str, Any], train: Schedule) -> Schedule:
+        shared = {"precision": train.precision, "cuda_graph": train.cuda_graph}
+        return Schedule(augment="resized_crop").changed(shared | from_task)

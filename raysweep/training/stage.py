@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+import numpy as np
 import torch
 
 from raysweep.data.splits import Splits
@@ -12,7 +13,8 @@ from raysweep.errors import InputError
 from raysweep.hashing import derive_seed, digest
 from raysweep.models import ModelSettings
 from raysweep.models.backbone import Backbone
-from raysweep.models.network import Network
+from raysweep.models.network import CLASSIFIER, Network
+from raysweep.models.weights import Weights
 from raysweep.tasks.base import Site, Task
 from raysweep.training.schedule import Schedule
 
@@ -28,6 +30,7 @@ class Stage:
     data: Splits
     seed: int
     workers: int
+    start: "Stage | Weights | None" = None  # what the backbone continues from
 
     @cached_property
     def id(self) -> str:
@@ -39,8 +42,20 @@ class Stage:
             self.schedule.effective(),
             (self.data.train.fingerprint, self.data.classes, self.data.size),
             self.data.val and self.data.val.fingerprint,
+            self.schedule.oracle and self.data.test and self.data.test.fingerprint,
+            self.start and self.start.id,
             (self.seed, self.workers),
         )
+
+    @property
+    def is_pretraining(self) -> bool:
+        return self.tasks[0].head_name != CLASSIFIER
+
+    def weight_of(self, task: Task) -> float:
+        """Tasks that pretrain together are averaged, each relative to its loss by chance."""
+        if self.is_pretraining and len(self.tasks) > 1:
+            return task.weight / task.chance_loss(self.site) / len(self.tasks)
+        return task.weight
 
     @property
     def label(self) -> str:
@@ -48,19 +63,23 @@ class Stage:
 
     @cached_property
     def site(self) -> Site:
-        backbone, *shape = _probe(self.model, self.data.size)
-        channels, side, width = shape
-        counts = len(self.data.classes), len(self.data.train)
-        return Site(backbone, self.data.size, channels, side, width, *counts)
+        backbone, channels, side, width = _probe(self.model, self.data.size)
+        classes = len(self.data.classes)
+        return Site(backbone, self.data.size, channels, side, width, classes, self.data.train)
 
     def check(self) -> None:
         for task in self.tasks:
             task.check(self.site)
+        if isinstance(self.start, Weights):
+            self.start.fit_to(self.site.backbone)
+        if self.schedule.keep == "best" and not self.data.val:
+            raise InputError("train.keep=best needs validation images. Raise data.val_fraction.")
         needed = 2 * self.workers
-        if min(self.schedule.batch_size, len(self.data.train)) < needed:
+        images = int(np.bincount(self.data.train.domains).max())
+        if min(self.schedule.batch_size, images) < needed:
             raise InputError(
                 f"With {self.workers} workers a batch needs at least {needed} images, but batches "
-                f"have {self.schedule.batch_size} and the training set has {len(self.data.train)}."
+                f"have {self.schedule.batch_size} and the training set has {images}."
             )
         if self.schedule.cuda_graph and self.workers > 1:
             raise InputError("cuda_graph works with one worker only.")
@@ -89,5 +108,8 @@ def _probe(model: ModelSettings, size: int) -> tuple[Backbone, int, int, int]:
     """A sample backbone, its final map's channels and side, and its vectors' width."""
     with _seeded("probe"), torch.no_grad():
         backbone = model.build().eval()
-        maps = backbone(torch.zeros(1, 3, size, size))
+        try:
+            maps = backbone(torch.zeros(1, 3, size, size))
+        except RuntimeError as error:
+            raise InputError(f"{model.backbone} cannot take data.size={size}: {error}") from None
         return backbone, maps.shape[1], maps.shape[2], backbone.embed(maps).shape[1]

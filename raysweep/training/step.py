@@ -1,58 +1,21 @@
 """One optimisation step. It has fixed shapes and never waits for the device."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.feed import Loaded
+from raysweep.errors import Diverged
 from raysweep.hashing import derive_seed
-from raysweep.models.network import CLASSIFIER, Network
-from raysweep.tasks.base import Batch, Features, Task
+from raysweep.models.network import Network
+from raysweep.tasks.base import Batch
 from raysweep.training.hardware import uses_bf16
+from raysweep.training.losses import Losses
 from raysweep.training.stage import Stage
 from raysweep.world import World
-
-View = tuple[Tensor, Tensor]
-
-
-def draw_views(tasks: Sequence[Task], batch: Batch, draws: Mapping[str, Draws]) -> list[View]:
-    """Each task's images and targets. Tasks that share the classifier's view alter it in turn."""
-    views, shared = [], batch
-    for task in tasks:
-        images, targets = task.view(shared if task.shares_view else batch, draws[task.name])
-        views.append((images, targets))
-        if task.shares_view:
-            shared = shared._replace(images=images)
-    return [
-        (shared.images if task.shares_view else images, targets)
-        for task, (images, targets) in zip(tasks, views, strict=True)
-    ]
-
-
-class Losses(nn.Module):
-    """The stage's total loss and its tasks' figures. Each distinct view takes one forward pass."""
-
-    def __init__(self, stage: Stage, network: Network) -> None:
-        super().__init__()
-        self.tasks, self.network = stage.tasks, network
-
-    def forward(self, views: Sequence[View]) -> dict[str, Tensor]:
-        backbone = self.network.backbone
-        features: dict[int, Features] = {}
-        figures: dict[str, Tensor] = {}
-        terms = []
-        for task, (images, targets) in zip(self.tasks, views, strict=True):
-            if id(images) not in features:
-                maps = backbone(images)
-                features[id(images)] = Features(maps, backbone.embed(maps))
-            own = task.loss(self.network.heads[task.head_name], features[id(images)], targets)
-            terms.append(task.weight * own["loss"].float())
-            prefix = "class" if task.head_name == CLASSIFIER else task.name
-            figures |= {f"{prefix}/{name}": value.detach() for name, value in own.items()}
-        return {"loss": torch.stack(terms).sum(), **figures}
 
 
 class Step:
@@ -60,19 +23,22 @@ class Step:
         self.stage, self.network, self.world = stage, network, world
         self.bf16 = uses_bf16(stage.schedule.precision, world.device)
         self.lr = torch.tensor(stage.schedule.lr, device=world.device)
-        self.optimizer = stage.schedule.build_optimizer([{"params": network.parameters()}], self.lr)
+        groups = [{"params": list(network.backbone.parameters())}]
+        for task in stage.tasks:
+            groups += task.parameter_groups(network.heads[task.head_name])
+        self.optimizer = stage.schedule.build_optimizer((g for g in groups if g["params"]), self.lr)
         streams = ("augment", *(task.name for task in stage.tasks))
         self.generators = {name: torch.Generator(world.device) for name in streams}
-        self.losses = Losses(stage, network)
-        self._forward: Callable[[Sequence[View]], dict[str, Tensor]] = self.losses
+        self._losses: nn.Module = Losses(stage, stage.tasks, network, world)
         if world.size > 1:
-            self._forward = DistributedDataParallel(self.losses, gradient_as_bucket_view=True)
+            self._losses = DistributedDataParallel(self._losses, gradient_as_bucket_view=True)
         self._names: list[str] = []
         self._totals = torch.empty(0)  # each figure's sum over images, then the image count
 
     def begin_epoch(self, epoch: int) -> None:
         """Every random stream restarts from the seed and the epoch's number."""
-        self.lr.fill_(self.stage.schedule.lr_at(epoch))
+        self._rate = self.stage.schedule.lr_at(epoch)
+        self.lr.fill_(self._rate)
         for name, generator in self.generators.items():
             generator.manual_seed(derive_seed(self.stage.seed, name, epoch))
         torch.manual_seed(derive_seed(self.stage.seed, "dropout", epoch, self.world.rank))
@@ -88,9 +54,8 @@ class Step:
         images = self.stage.schedule.augmented(
             loaded.pixels, self.stage.data.size, draws["augment"]
         )
-        views = draw_views(self.stage.tasks, Batch(images, loaded.labels, loaded.positions), draws)
         with torch.autocast(self.world.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            figures = self._forward(views)
+            figures = self._losses(Batch(images, loaded.labels, loaded.positions), draws)
         # Gradients are averaged over workers, whose parts of the batch may differ in size.
         count = shard.stop - shard.start
         (figures["loss"] * (count * self.world.size / shard.total)).backward()
@@ -103,6 +68,14 @@ class Step:
             self._totals = images.new_zeros(len(values) + 1)
         self._totals.add_(torch.stack([*values, torch.ones_like(values[0])]), alpha=count)
 
-    def epoch_means(self) -> dict[str, float]:
+    def end_epoch(self) -> dict[str, float]:
+        """The epoch's mean figures. This is the one time that the host waits for the device."""
         *sums, count = self.world.sum(self._totals.clone()).tolist()
-        return {name: total / count for name, total in zip(self._names, sums, strict=True)}
+        if not math.isfinite(sums[0]):
+            raise Diverged("the loss is not finite")
+        for statistics in self.network.buffers():  # all workers evaluate the network that is saved
+            self.world.from_chief(statistics)
+        means = {
+            f"train/{name}": total / count for name, total in zip(self._names, sums, strict=True)
+        }
+        return means | {"train/lr": self._rate}

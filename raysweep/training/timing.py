@@ -48,9 +48,9 @@ def seconds_per_epoch(stage: Stage, world: World) -> float:
 
 
 def _time(action: Callable[[], None], world: World) -> float:
-    """The faster of two runs, since the first also chooses kernels."""
-    seconds = []
-    for _ in range(2):
+    """The fastest of a few runs, since the first also chooses kernels."""
+    seconds: list[float] = []
+    while len(seconds) < 2 or (len(seconds) < 10 and sum(seconds) < 0.5):
         started = time.perf_counter()
         action()
         if world.device.type == "cuda":

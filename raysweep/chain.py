@@ -1,0 +1,98 @@
+"""The stages that a configuration asks for."""
+
+from dataclasses import replace
+
+from raysweep.config import Config
+from raysweep.data.library import Library
+from raysweep.data.settings import DataSettings
+from raysweep.data.splits import Splits
+from raysweep.errors import InputError
+from raysweep.models import weights
+from raysweep.models.weights import Weights
+from raysweep.store import Store
+from raysweep.training.schedule import Schedule
+from raysweep.training.stage import Stage
+
+# Public sets share the odd image by accident. More than this share of a test set is a leak.
+TOLERATED_OVERLAP = 0.01
+
+
+def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[Stage, ...]:
+    """Each pretraining stage and then the classifier's, with their data fetched and checked."""
+    pretraining, classifying = config.pretrain_tasks(), config.train_tasks()
+    if not (pretraining or classifying):
+        raise InputError("With train.objective=none and pretrain.tasks=none, nothing would train.")
+    config.model.check()
+    start: Stage | Weights | None = _initial_weights(config.model.weights, library, store)
+    wants_edges = any(task.prefers_edges for tasks in pretraining for task in tasks)
+    model = config.model.architecture(
+        start.sees_edges if isinstance(start, Weights) else wants_edges
+    )
+    data = library.splits(config.data) if classifying else None
+
+    stages = []
+    for tasks in pretraining:
+        labelled = any(task.needs_labels for task in tasks)
+        own = config.pretrain
+        start = Stage(
+            model=model,
+            tasks=tasks,
+            schedule=own.schedule(tasks[0].pretraining(own.chosen()), config.train),
+            data=library.pooled(_pretraining_data(config), labelled),
+            seed=own.seed if classifying and own.seed is not None else config.run.seed,
+            workers=own.workers or config.run.workers,
+            start=start,
+        )
+        stages.append(start)
+        if data:
+            _check_unseen(data, start.data, config, library)
+    if data:
+        schedule = Schedule().changed(
+            {key: getattr(config.train, key) for key in Schedule().values()}
+        )
+        stages.append(
+            Stage(model, classifying, schedule, data, config.run.seed, config.run.workers, start)
+        )
+    for stage in stages:
+        stage.check()
+    return tuple(stages)
+
+
+def _pretraining_data(config: Config) -> DataSettings:
+    """ImageNet's usual geometry: resize to 256, and evaluate on the central 224."""
+    shared = DataSettings(zoom=256 / 224, test_fraction=0, size=config.data.size)
+    return replace(
+        shared,
+        source=config.pretrain.source,
+        limit=config.pretrain.limit or config.data.limit,
+        skip_unreadable=config.data.skip_unreadable,
+    )
+
+
+def _check_unseen(data: Splits, pretraining: Splits, config: Config, library: Library) -> None:
+    tested = (
+        f"the target domain {config.data.target[0]}"
+        if library.targets(config.data)
+        else "the test set"
+    )
+    for name, images in {tested: data.test, **data.ood}.items():
+        shared = sum(images.shared_with(seen) for seen in pretraining.sets().values() if images)
+        if images and shared > TOLERATED_OVERLAP * len(images):
+            raise InputError(
+                f"pretrain.source={config.pretrain.source} holds {shared} of the {len(images)} "
+                f"images of {name}, which would then not be unseen. Pretrain on other data."
+            )
+
+
+def _initial_weights(name: str | None, library: Library, store: Store | None) -> Weights | None:
+    if name is None:
+        return None
+    if (file := library.path(name)).is_file():
+        return weights.parse(name, file.read_bytes())
+    if store and name.isalnum():
+        stage = result.stages[-1] if (result := store.result(name)) else name
+        if store.stage(stage):
+            return weights.parse(name, store.weights(stage))
+    raise InputError(
+        f"model.weights={name} is neither a file nor the id of a stored trial or stage."
+    )
