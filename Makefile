@@ -25,4 +25,4 @@ bench: install
 # Needs neither Ray nor MLflow, so it also runs on a bare GPU machine: make gpu BIN=/usr/bin
 gpu:
 	$(BIN)/python -m pytest -m gpu tests/gpu
-	$(BIN)/python -m benchmarks lorot full_trial
+	$(BIN)/python -m benchmarks lorot pretext full_trial

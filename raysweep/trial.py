@@ -13,7 +13,7 @@ from raysweep.data.library import Library
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.metrics import oracle_metrics, reported_metrics, validation_metrics
+from raysweep.evaluation.metrics import reported_metrics, validation_metrics
 from raysweep.hashing import digest
 from raysweep.models import weights
 from raysweep.provenance import code_version
@@ -21,8 +21,8 @@ from raysweep.store import Store
 from raysweep.store.records import StageRecord, Status, TrialRecord
 from raysweep.training.hardware import uses_bf16
 from raysweep.training.loop import Curves, Progress, train
-from raysweep.training.losses import pretext_metric_names, pretext_validation
 from raysweep.training.stage import Stage
+from raysweep.training.validation import validate, validation_names
 from raysweep.world import World
 
 # Raise it when evaluation computes something else. Stored stages are then only re-evaluated.
@@ -52,12 +52,6 @@ class Trial:
     def id(self) -> str:
         score = self.config.ood.score if self.data.ood or self.data.ood_val else None
         return digest(REVISION, self.stages[-1].id, self.data.fingerprints(), score)
-
-    def validation_metric_names(self) -> list[str]:
-        if self.stages[-1].is_pretraining:
-            return pretext_metric_names(self.stages[-1])
-        available = {"val/accuracy": self.data.val, "val/auroc": self.data.ood_val}
-        return [name for name, images in available.items() if images]
 
     def record(self, status: Status) -> TrialRecord:
         earlier = {"pretrain": self.stages[0].data.train.fingerprint} if self.stages[:-1] else {}
@@ -106,7 +100,7 @@ class Trial:
                 start = weights.parse(start.id, store.weights(start.id))
             network.backbone.load_state_dict(start.fit_to(network.backbone))
         curves, epoch = yield from train(
-            stage, inference, partial(self._validate, stage, inference)
+            stage, inference, partial(validate, stage, inference, self.config.ood.score)
         )
         hardware = {
             "device": inference.world.hardware,
@@ -131,12 +125,6 @@ class Trial:
             store.save_stage(stage.id, trained, safetensors.torch.save(kept))
         return trained
 
-    def _validate(self, stage: Stage, inference: Inference) -> dict[str, float]:
-        if stage.is_pretraining:
-            return pretext_validation(stage, inference)
-        metrics = validation_metrics(inference, stage.data, self.config.ood.score)
-        return metrics | (oracle_metrics(inference, stage.data) if stage.schedule.oracle else {})
-
     def _evaluate(self, inference: Inference, trained: StageRecord, store: Store) -> TrialRecord:
         record, stage, score = self.record("finished"), self.stages[-1], self.config.ood.score
         record.seconds, record.provenance = trained.seconds, trained.provenance
@@ -150,9 +138,7 @@ class Trial:
 
         if stage.is_pretraining:
             record.metrics |= _pretext_figures(trained.curves)
-            record.metrics |= {
-                name: trained.curves[name][-1] for name in pretext_metric_names(stage)
-            }
+            record.metrics |= {name: trained.curves[name][-1] for name in validation_names(stage)}
             return record
         record.metrics |= validation_metrics(inference, self.data, score)
         record.metrics |= reported_metrics(inference, self.data, score)

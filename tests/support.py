@@ -30,6 +30,9 @@ TOY = {
 }
 
 
+PRETRAINING = {"pretrain.source": "others", "pretrain.epochs": 2, "pretrain.batch_size": 16}
+
+
 def encode(pixels, format="PNG", **options):
     file = io.BytesIO()
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(
@@ -64,11 +67,16 @@ def write_datasets(root):
     write_colours(root / "more_grey/test.parquet", 20, 3, labels=("",))
     for seed, (domain, count) in enumerate({"east": 30, "north": 60, "west": 45}.items(), 4):
         write_colours(root / f"sites/{domain}.parquet", count, seed, domain=domain)
+    write_colours(root / "others/train.parquet", 60, 9)
     return root
 
 
 def toy(overrides=None):
     return recipes.lorot_ood().set(TOY).set(overrides or {})
+
+
+def pretrained(tasks, overrides=None):
+    return toy({**PRETRAINING, "pretrain.tasks": tasks, **(overrides or {})})
 
 
 def run(config, library, store):

@@ -17,13 +17,15 @@ from raysweep.training import order
 from raysweep.training.step import Step
 from raysweep.trial import Trial
 from raysweep.world import World
-from tests.support import CPU, run, toy, weights
+from tests.support import CPU, PRETRAINING, run, toy, weights
 
 EVERY_TASK = [
     {"train.tasks": "none"},
     {"lorot.variant": "i"},
     {"lorot.variant": "i", "lorot.boxes": "image", "train.augment": "resized_crop"},
     *({"lorot.variant": "e", "lorot.pooling": mode} for mode in ("gap", "reduced", "dense")),
+    {"train.tasks": "lorot+rotation+gabor"},
+    {"train.objective": "irm", "irm.warmup_steps": 2, "irm.penalty": 2, "data.source": "sites"},
 ]
 
 
@@ -31,7 +33,7 @@ def first_step(library, changes):
     stage = Trial.plan(toy(changes), library).stages[-1]
     step = Step(stage, stage.build_network(CPU.device), CPU)
     step.begin_epoch(0)
-    return step, next(feed.Feed(stage.data.train, CPU.device).batches([np.arange(16)]))
+    return step, next(feed.Feed(stage.data.train, CPU.device).batches([np.arange(12)]))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def test_steps_match_an_obvious_loop(library, optimizer):
         "adam": torch.optim.Adam(plain.parameters(), 1e-3, (0.5, 0.999), weight_decay=0.01),
         "sgd": torch.optim.SGD(plain.parameters(), 1e-3, 0.5, weight_decay=0.01),
     }[optimizer]
-    shard = Shard(0, 16, 16)
+    shard = Shard(0, 12, 12)
     same_draws = Draws(step.generators["lorot"].clone_state(), shard)
     for _ in range(3):
         step(loaded, shard)
@@ -107,27 +109,36 @@ class Recorder(TorchDispatchMode):
         return function(*arguments, **(keywords or {}))
 
 
-@pytest.mark.parametrize("changes", EVERY_TASK, ids=str)
+PRETRAINING_ONLY = [
+    {**PRETRAINING, "pretrain.tasks": tasks, "train.objective": "none"}
+    for tasks in ("deepcluster", "rotation+gabor", "supervised")
+]
+
+
+@pytest.mark.parametrize("changes", EVERY_TASK + PRETRAINING_ONLY, ids=str)
 def test_a_step_has_fixed_shapes_and_no_host_traffic(library, changes):
     """What a CUDA graph needs: the same calls with the same shapes and Python numbers each time."""
     step, loaded = first_step(library, changes)
-    step(loaded, Shard(0, 16, 16))
+    step(loaded, Shard(0, 12, 12))
     traces = []
     for _ in range(3):
         with Recorder() as recorder:
-            step(loaded, Shard(0, 16, 16))
+            step(loaded, Shard(0, 12, 12))
         traces.append(recorder.calls)
     assert traces[0] == traces[1] == traces[2]
     names = {function.__name__.split(".")[0] for function, _ in traces[0]}
     assert not names & {"_local_scalar_dense", "nonzero", "masked_select", "lift_fresh", "equal"}
 
 
-def test_lorot_takes_one_forward_pass(library):
-    step, loaded = first_step(library, {"lorot.variant": "e"})
+@pytest.mark.parametrize(
+    ("tasks", "count"), [("lorot", 1), ("gabor", 1), ("gabor+lorot", 2), ("gabor+rotation", 2)]
+)
+def test_tasks_that_see_the_same_view_share_a_pass(library, tasks, count):
+    step, loaded = first_step(library, {"lorot.variant": "e", "train.tasks": tasks})
     passes = []
     step.network.backbone.register_forward_hook(lambda *_: passes.append(1))
-    step(loaded, Shard(0, 16, 16))
-    assert len(passes) == 1
+    step(loaded, Shard(0, 12, 12))
+    assert len(passes) == count
 
 
 @pytest.mark.parametrize("changes", [*EVERY_TASK, {"train.precision": "bf16"}], ids=str)

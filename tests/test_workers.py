@@ -10,7 +10,7 @@ from raysweep.search.agenda import Agenda
 from raysweep.search.cluster import Devices, private_ray
 from raysweep.search.plan import Plan
 from raysweep.search.tuning import work_through
-from tests.support import run, toy, weights
+from tests.support import pretrained, run, toy, weights
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,11 @@ def sweep_through(sweep, library, store):
     return agenda.record.entries
 
 
-def test_two_workers_compute_the_same_updates_as_one(library, store):
+IRM = {"train.objective": "irm", "irm.penalty": 3, "irm.warmup_steps": 2, "data.source": "sites"}
+
+
+@pytest.mark.parametrize("changes", [{}, IRM], ids=["erm", "irm"])
+def test_two_workers_compute_the_same_updates_as_one(library, store, changes):
     # Batches of 15 also give the two workers unequal parts.
     config = toy(
         {
@@ -40,6 +44,7 @@ def test_two_workers_compute_the_same_updates_as_one(library, store):
             "train.batch_size": 15,
         }
     )
+    config = config.set(changes)
     (entry,) = sweep_through(Sweep(config.set({"workers": 2}), seeds=1), library, store)
     assert entry.status == "finished", entry.error
     together, alone = store.result(entry.trial), run(config, library, store)
@@ -65,3 +70,20 @@ def test_pruned_and_diverged_trials_return_their_devices(library, store, monkeyp
     whole_cluster = ray.util.placement_group([{"CPU": DEVICES.cpus}])
     assert whole_cluster.wait(timeout_seconds=30)
     ray.util.remove_placement_group(whole_cluster)
+
+
+def test_all_three_pretext_tasks_pretrain_and_finetune_on_two_workers(library, store):
+    config = pretrained("deepcluster,rotation+gabor", {"workers": 2, "deepcluster.clusters": 4})
+    (entry,) = sweep_through(Sweep(config, seeds=1), library, store)
+    assert entry.status == "finished", entry.error
+    assert entry.metrics["pretrain/deepcluster/clusters"] == 4
+    assert entry.metrics["pretrain/gabor/loss"] < 1 and "test/accuracy" in entry.metrics
+
+
+def test_stages_have_their_own_worker_counts_and_are_trained_once(library, store, monkeypatch):
+    started, start = [], Agenda.start
+    monkeypatch.setattr(Agenda, "start", lambda *a: started.append(start(*a)) or started[-1])
+    config = pretrained("rotation", {"pretrain.workers": 2})
+    finished = sweep_through(Sweep(config, seeds=4), library, store)
+    assert [(job.stage, job.workers) for job in started if job] == [(0, 2)] + [(1, 1)] * 4
+    assert {entry.status for entry in finished} == {"finished"}

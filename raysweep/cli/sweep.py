@@ -70,7 +70,10 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
 
 
 def run_name(entry: Entry) -> str:
-    settings = "baseline" if entry.role == "baseline" else describe(entry.settings)
+    # Without their sections, names fit MLflow's narrow column.
+    brief = {key.rpartition(".")[2]: value for key, value in entry.settings.items()}
+    settings = describe(brief if len(brief) == len(entry.settings) else entry.settings)
+    settings = "baseline" if entry.role == "baseline" else settings
     parts = [settings, entry.target and f"target {entry.target}", f"seed {entry.seed}"]
     return ", ".join(filter(None, parts))
 
@@ -101,13 +104,14 @@ def _print_plan(agenda: Agenda, forecast: Forecast, devices: Devices, estimate: 
     plan, sweep = agenda.plan, agenda.plan.sweep
     example = plan.examples[0] if plan.examples else plan.fixed[-1][1]
     sizes = ", ".join(f"{name} {len(images):,}" for name, images in example.data.sets().items())
+    seeds = f"seed{'s' * (sweep.seeds > 1)} {', '.join(map(str, plan.seeds))}"
     if isinstance(plan.space, Search):
         method = (
-            f"Optuna tries {sweep.trials} settings on one seed, "
-            f"then the best {sweep.finalists} run on {sweep.seeds} fresh seeds"
+            f"Optuna tries {sweep.trials} settings on seed {plan.base.run.seed}, "
+            f"then the best {sweep.finalists} run again on {seeds}"
         )
     else:
-        method = f"every cell of the grid, on {sweep.seeds} seeds"
+        method = f"every cell of the grid, on {seeds}"
     done = forecast.trials - forecast.left
     slots = devices.slots(max(forecast.workers, default=1), forecast.left)
     config, last = example.config, example.stages[-1]

@@ -3,7 +3,6 @@
 import signal
 import sys
 import webbrowser
-from functools import partial
 
 from raysweep.cli.output import stored_sweep
 from raysweep.console import stderr
@@ -12,8 +11,7 @@ from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.table import shown_metrics, varied_keys
 from raysweep.store import Store
 from raysweep.tracking import connect, tracking_uri
-from raysweep.tracking.experiment import safe_name
-from raysweep.tracking.ui import runs_page, serve
+from raysweep.tracking.ui import prepare_runs_page, serve
 
 
 def open_ui(store: Store, sweep: str | None, demo: bool, port: int | None) -> None:
@@ -24,22 +22,18 @@ def open_ui(store: Store, sweep: str | None, demo: bool, port: int | None) -> No
         names, metrics, keys = [board.sweep.name], shown_metrics(board), varied_keys(board)
     else:
         names, metrics, keys = ["trials", "trials-demo"], ["val/accuracy", "test/accuracy"], []
-    experiment = next(filter(None, map(connect(store).get_experiment_by_name, names)), None)
+    client = connect(store)
+    experiment = next(filter(None, map(client.get_experiment_by_name, names)), None)
     if experiment is None:
         raise InputError(f"MLflow has no runs of {names[0]}. Run it again to copy them there.")
-    page = partial(
-        runs_page,
-        experiment_id=experiment.experiment_id,
-        metrics=[*map(safe_name, metrics)],
-        params=keys,
-    )
+    page = prepare_runs_page(client, experiment.experiment_id, metrics, keys)
 
     if (uri := tracking_uri(store)).startswith("http"):
-        _announce(page(uri))
+        _announce(uri.rstrip("/") + page)
         return
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the server ends with us
     with serve(store, port) as (address, server):
-        _announce(page(address))
+        _announce(address + page)
         stderr.print("Ctrl-C stops the server.")
         server.wait()
 

@@ -72,7 +72,7 @@ def parse(name: str, content: bytes) -> Weights:
         if content[8:9] == b"{":
             tensors = safetensors.torch.load(content)
         else:
-            saved = torch.load(io.BytesIO(content), "cpu", weights_only=True, encoding="latin1")
+            saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
             tensors = saved.get("state_dict") or saved.get("model") or saved
         tensors = {re.sub(r"\bmodule\.", "", key): t.detach() for key, t in tensors.items()}
     except pickle.UnpicklingError:

@@ -29,6 +29,10 @@ class Open:
     def stage_id(self) -> str:
         return self.trial.stages[self.job.stage].id
 
+    def priority(self) -> tuple[int, bool]:
+        """First the stages that others wait for, then a search. Fixed trials fill idle devices."""
+        return self.job.stage - len(self.trial.stages), self.entry.role != "search"
+
 
 Watcher = Callable[[Entry, TrialRecord, Progress | None], None]
 
@@ -141,7 +145,6 @@ class Agenda:
         self.store.save_sweep(self.record)
 
     def _next_ready(self, slots: int, workers: int | None = None) -> Open | None:
-        """A search goes first, and fixed trials fill the devices that it leaves idle."""
         while not self.fatal_error:
             for waiting in list(self._waiting.values()):
                 if failure := self._failed_stages.get(waiting.stage_id):
@@ -153,9 +156,7 @@ class Agenda:
                     if waiting.stage_id not in self._running
                     and workers in (None, waiting.job.workers)
                 )
-                if not self._folds:
-                    return next(ready, None)
-                return min(ready, key=lambda waiting: waiting.entry.role != "search", default=None)
+                return min(ready, key=Open.priority, default=None)
         return None
 
     def _advance_searches(self, slots: int) -> bool:

@@ -14,6 +14,7 @@ from raysweep.search.sweep import Sweep
 from raysweep.settings import plain
 from raysweep.store import Store
 from raysweep.store.records import Entry, Role
+from raysweep.training.validation import validation_names
 from raysweep.trial import Trial
 
 Planned = tuple[Entry, Trial]
@@ -134,7 +135,7 @@ class Plan:
         if strangers := set(self.sweep.ranked_apart).difference(self.base.effective()):
             raise unknown("setting in `per`,", strangers.pop(), self.base.effective())
         for trial in (*self.examples, *(trial for _, trial in self.fixed)):
-            available = trial.validation_metric_names()
+            available = validation_names(trial.stages[-1])
             if missing := set(self.sweep.objectives).difference(available):
                 raise InputError(
                     f"The sweep selects on {missing.pop()}, but its trials give "

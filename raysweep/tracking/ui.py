@@ -1,5 +1,6 @@
 """MLflow's web interface, served on this machine only."""
 
+import json
 import os
 import socket
 import subprocess
@@ -8,24 +9,28 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from urllib.parse import urlencode
 
 import psutil
+from mlflow import MlflowClient
 
 from raysweep.errors import InputError
 from raysweep.store import Store
 from raysweep.tracking import tracking_uri
+from raysweep.tracking.experiment import safe_name
+
+MOST_COLUMNS = 30  # the view has to fit in a tag
 
 
-def runs_page(
-    server: str, experiment_id: str, metrics: Sequence[str], params: Sequence[str]
+def prepare_runs_page(
+    client: MlflowClient, experiment_id: str, metrics: Sequence[str], params: Sequence[str]
 ) -> str:
-    """The link to an experiment's runs table. A plain link opens a view without one."""
-    columns = [*(f"params.`{name}`" for name in params), *(f"metrics.`{name}`" for name in metrics)]
-    query = {"workflowType": "machine_learning"}
-    if columns:
-        query["selectedColumns"] = ",".join(columns)
-    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{urlencode(query)}"
+    """Save a view with these columns, and return its path. A plain link shows no runs table."""
+    columns = [f"params.`{safe_name(name)}`" for name in params]
+    columns += [f"metrics.`{safe_name(name)}`" for name in metrics[:MOST_COLUMNS]]
+    view = json.dumps({"selectedColumns": columns})
+    client.set_experiment_tag(experiment_id, "mlflow.sharedViewState.raysweep", view)
+    query = "workflowType=machine_learning&viewStateShareKey=raysweep"
+    return f"/#/experiments/{experiment_id}/runs?{query}"
 
 
 @contextmanager

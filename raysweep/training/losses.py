@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from raysweep.data.draws import Draws, Shard
-from raysweep.evaluation.inference import Inference
-from raysweep.hashing import derive_seed
+from raysweep.data.draws import Draws
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.tasks.base import Batch, Features, Task
 from raysweep.training.stage import Stage
@@ -57,30 +55,3 @@ class Losses(nn.Module):
         for task in self.tasks:
             loss = task.total_loss(loss, heads[task.head_name], self.network)
         return {"loss": loss, **figures}
-
-
-def pretext_metric_names(stage: Stage) -> list[str]:
-    names = [f"val/{task.name}/{figure}" for task in stage.tasks for figure in task.validated]
-    return ["val/loss", *names] if names and stage.data.val else []
-
-
-def pretext_validation(stage: Stage, inference: Inference) -> dict[str, float]:
-    """The tasks' figures on the validation images, with the same draws each time."""
-    if not (stage.data.val and (names := pretext_metric_names(stage))):
-        return {}
-    tasks = [task for task in stage.tasks if task.validated]
-    losses = Losses(stage, tasks, inference.network, inference.world)
-    generator = torch.Generator(inference.world.device).manual_seed(derive_seed("validation"))
-
-    def measure(batch: Batch) -> Tensor:
-        count = len(batch.images)
-        figures = losses(
-            batch, {task.name: Draws(generator, Shard(0, count, count)) for task in tasks}
-        )
-        return torch.stack([figures[name.removeprefix("val/")].float() for name in names]).expand(
-            count, -1
-        )
-
-    return dict(
-        zip(names, inference.gather(stage.data.val, measure).mean(dim=0).tolist(), strict=True)
-    )

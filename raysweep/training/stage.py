@@ -63,7 +63,7 @@ class Stage:
 
     @cached_property
     def site(self) -> Site:
-        backbone, channels, side, width = _probe(self.model, self.data.size)
+        backbone, channels, side, width = probe(self.model, self.data.size)
         classes = len(self.data.classes)
         return Site(backbone, self.data.size, channels, side, width, classes, self.data.train)
 
@@ -104,7 +104,7 @@ def _seeded(*names: object) -> Iterator[None]:
 
 
 @lru_cache(maxsize=4)
-def _probe(model: ModelSettings, size: int) -> tuple[Backbone, int, int, int]:
+def probe(model: ModelSettings, size: int) -> tuple[Backbone, int, int, int]:
     """A sample backbone, its final map's channels and side, and its vectors' width."""
     with _seeded("probe"), torch.no_grad():
         backbone = model.build().eval()
