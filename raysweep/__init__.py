@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from raysweep import recipes
     from raysweep.config import Config
+    from raysweep.models import register_backbone
     from raysweep.search.sweep import Sweep
+    from raysweep.tasks import Task
 
-__all__ = ["Config", "Sweep", "recipes"]
+__all__ = ["Config", "Sweep", "Task", "recipes", "register_backbone"]
 
 # Imported on first use: torch and Ray take seconds, and `leaderboard` needs neither.
-_HOMES = {"Config": "raysweep.config", "Sweep": "raysweep.search.sweep"}
+_HOMES = {
+    "Config": "raysweep.config",
+    "Sweep": "raysweep.search.sweep",
+    "Task": "raysweep.tasks",
+    "register_backbone": "raysweep.models",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -23,7 +23,7 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
     if not (pretraining or classifying):
         raise InputError("With train.objective=none and pretrain.tasks=none, nothing would train.")
     config.model.check()
-    start: Stage | Weights | None = _initial_weights(config.model.weights, library, store)
+    start: Stage | Weights | None = _initial_weights(config, library, store)
     wants_edges = any(task.prefers_edges for tasks in pretraining for task in tasks)
     model = config.model.architecture(
         start.sees_edges if isinstance(start, Weights) else wants_edges
@@ -84,9 +84,9 @@ def _check_unseen(data: Splits, pretraining: Splits, config: Config, library: Li
             )
 
 
-def _initial_weights(name: str | None, library: Library, store: Store | None) -> Weights | None:
-    if name is None:
-        return None
+def _initial_weights(config: Config, library: Library, store: Store | None) -> Weights | None:
+    if (name := config.model.weights) is None:
+        return config.model.published_weights(config.data.size)
     if (file := library.path(name)).is_file():
         return weights.parse(name, file.read_bytes())
     if store and name.isalnum():

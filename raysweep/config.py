@@ -33,6 +33,7 @@ class Config:
     ood: OodSettings = field(default_factory=OodSettings)
     # Holding the instances is what carries a user's own task class to Ray's workers.
     tasks: Mapping[str, Task] = field(default_factory=lambda: {"erm": Erm()})
+    origin: str = ""  # the sweep file, which a stored trial needs if that defines a task
 
     def set(self, overrides: Overrides) -> "Config":
         tasks = {name: kind() for name, kind in TASKS.items()} | dict(self.tasks)

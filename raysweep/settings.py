@@ -4,6 +4,7 @@ import dataclasses
 import math
 import types
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import (
     Annotated,
     Any,
@@ -48,8 +49,8 @@ class Settings:
 
     def changed(self, values: Mapping[str, object], prefix: str = "") -> Self:
         """A copy with `values`, each checked and converted to its field's type."""
-        hints = get_type_hints(type(self), include_extras=True)
-        names = [field.name for field in dataclasses.fields(self)]
+        hints = _hints(type(self))  # type: ignore[arg-type]
+        names = self.values().keys()
         converted = {}
         for name, value in values.items():
             if name not in names:
@@ -62,7 +63,8 @@ class Settings:
 
     def values(self) -> dict[str, Value]:
         """Every field as a plain value that `changed` accepts."""
-        return {f.name: plain(getattr(self, f.name)) for f in dataclasses.fields(self)}
+        names = (field.name for field in dataclasses.fields(self))
+        return {name: plain(getattr(self, name)) for name in names if not name.startswith("_")}
 
     def idle(self) -> set[str]:
         """The fields that cannot change the result, given the others."""
@@ -71,6 +73,11 @@ class Settings:
     def effective(self) -> dict[str, Value]:
         idle = self.idle()
         return {name: value for name, value in self.values().items() if name not in idle}
+
+
+@cache
+def _hints(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, include_extras=True)
 
 
 def plain(value: Any) -> Value:
@@ -83,6 +90,8 @@ def plain(value: Any) -> Value:
             )
             or "none"
         )
+    if callable(value):
+        return value.__name__
     return value.item() if hasattr(value, "item") else value
 
 

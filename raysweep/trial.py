@@ -64,6 +64,7 @@ class Trial:
             fingerprints=earlier | self.data.fingerprints(),
             notes=list(dict.fromkeys(note for stage in self.stages for note in stage.data.notes)),
             provenance=code_version(),
+            origin=self.config.origin,
         )
 
     def curve_prefix(self, number: int) -> str:

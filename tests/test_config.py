@@ -79,7 +79,7 @@ def test_the_id_follows_the_datas_content_and_not_its_place(library, root, tmp_p
 
 def test_the_manual_lists_exactly_the_settings_that_exist():
     manual = (Path(__file__).parents[1] / "docs/settings.md").read_text()
-    documented = set(re.findall(r"^\| `([a-z_.]+)` \|", manual, re.MULTILINE))
+    documented = set(re.findall(r"^\| `([a-z0-9_.]+)` \|", manual, re.MULTILINE))
     ours = {name: kind() for name, kind in TASKS.items() if kind.__module__.startswith("raysweep.")}
     sections = Config()._sections() | ours
     keys = {f"{name}.{key}".lstrip(".") for name, part in sections.items() for key in part.values()}

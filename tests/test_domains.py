@@ -16,7 +16,7 @@ from raysweep.search.plan import Plan
 from raysweep.store import Store
 from raysweep.training import order
 from tests.simulation import agenda_for, by_weight, entries, simulate
-from tests.support import CPU, PRETRAINING, run, toy, write_colours
+from tests.support import CPU, PRETRAINING, run, toy, weights, write_colours
 
 SITES = {"data.source": "sites", "data.target": "each", "train.keep": "best", "train.oracle": True}
 EAST = SITES | {"data.target": "east"}
@@ -77,11 +77,8 @@ def test_the_best_validation_epoch_is_kept_and_the_oracle_is_the_best_on_test(li
     record = run(toy(EAST | slow), library, store)
     epoch = int(np.argmax(record.curves["val/accuracy"]))
     assert record.metrics["train/epoch"] == epoch + 1 < 6
-    assert (
-        record.metrics["val/auroc"]
-        == record.curves["val/auroc"][epoch]
-        != record.curves["val/auroc"][-1]
-    )
+    # BatchNorm counts its batches, so the saved weights tell which epoch they are from.
+    assert weights(record, store)["backbone.layers.1.num_batches_tracked"] == 4 * (epoch + 1)
     assert record.metrics["domain/east/accuracy"] == record.curves["oracle/accuracy"][epoch]
     assert record.metrics["oracle/accuracy"] == max(record.curves["oracle/accuracy"])
 

@@ -8,6 +8,7 @@ import typer
 
 from raysweep.console import stderr
 from raysweep.errors import Diverged, InputError, MissingData
+from raysweep.usercode import blame
 
 app = typer.Typer(
     add_completion=False,
@@ -108,6 +109,29 @@ def ui(
     open_ui(Store(store), sweep, demo, port)
 
 
+@app.command()
+def data(
+    source: Annotated[str, typer.Argument(help="A known name, a path, or a Hugging Face id.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print it all as JSON.")] = False,
+    preview: Annotated[
+        Path | None, typer.Option(help="Draw what each task shows the network.")
+    ] = None,
+    sweep: Annotated[
+        str | None, typer.Option(help="Preview with this sweep's settings and tasks.")
+    ] = None,
+    sets: Sets = None,
+    data_root: DataRoot = None,
+) -> None:
+    """Fetch, check and describe a dataset."""
+    from raysweep.cli.data import describe_data, preview_data
+    from raysweep.data.library import Library
+
+    library = Library(data_root)
+    describe_data(source, library, as_json)
+    if preview:
+        preview_data(source, library, preview, sweep, _parse_sets(sets))
+
+
 def main() -> None:
     arguments = sys.argv[1:]
     commands = {
@@ -125,6 +149,12 @@ def main() -> None:
     except Diverged as error:
         stderr.print(f"Diverged: {error}.", style="red")
         sys.exit(1)
+    except Exception as error:
+        # A trial keeps its traceback, since people run it to debug.
+        if arguments[0] == "trial" or not (message := blame(error)):
+            raise
+        stderr.print(f"Error: {message}", style="red")
+        sys.exit(2)
 
 
 def _demo_command(arguments: list[str]) -> str:

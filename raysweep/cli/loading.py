@@ -1,10 +1,9 @@
 """From what the user typed to a sweep or a configuration."""
 
-import runpy
 import sys
-import traceback
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from raysweep.cli.output import sweep_name
@@ -16,6 +15,7 @@ from raysweep.recipes import RECIPES
 from raysweep.recipes.demo import shrink
 from raysweep.search.sweep import Sweep
 from raysweep.store import Store
+from raysweep.usercode import blame
 
 if TYPE_CHECKING:
     from raysweep.search.plan import Plan
@@ -35,19 +35,18 @@ def load_sweep(what: str) -> Sweep:
         raise InputError(
             f"There is no file {what}. {unknown('sweep', Path(what).stem, bundled_sweeps())}"
         )
-    sys.path.append(str(file.resolve().parent))  # for the modules beside it
+    file = file.resolve()
+    sys.path.append(str(file.parent))  # for the modules beside it
+    sys.dont_write_bytecode = True  # Python's cache can miss a quick edit
+    module = sys.modules["__sweep__"] = ModuleType("__sweep__")
+    module.__file__ = str(file)
     try:
-        names = runpy.run_path(str(file), run_name="__sweep__")
+        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
-        ]
-        place = f"{file}, line {lines[-1]}" if lines else file
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"{place}: {kind}{error}") from None
-    if not isinstance(sweep := names.get("sweep"), Sweep):
+        raise InputError(blame(error) or f"{file}: {type(error).__name__}: {error}") from None
+    if not isinstance(sweep := getattr(module, "sweep", None), Sweep):
         raise InputError(f"{file} must define `sweep = Sweep(...)`.")
-    return sweep
+    return replace(sweep, config=replace(sweep.config, origin=str(file)))
 
 
 def load_plan(
@@ -69,7 +68,12 @@ def load_config(what: str, pins: Overrides, demo: bool, store: Store) -> Config:
     if what in RECIPES:
         config = RECIPES[what]()
     elif what.isalnum() and (record := store.trial(what)):
-        config = Config().set(record.config)
+        try:
+            config = Config().set(record.config)
+            config.model.check()
+        except InputError:  # it needs a task or a backbone from its sweep file
+            load_sweep(record.origin)
+            config = Config(origin=record.origin).set(record.config)
     elif what.endswith(".py") or what in bundled_sweeps():
         config = load_sweep(what).config
     else:

@@ -65,11 +65,12 @@ def _reports(job: Job, library: Library, store: Store) -> Iterator[Progress]:
     if job.workers == 1:
         yield from job.run(library, store, World())
         return
-    from raysweep.search.cluster import Devices, private_ray
+    from raysweep.search.cluster import Devices, private_ray, send_users_code
     from raysweep.search.workers import run_on_workers
 
     devices = Devices.here()
     devices.check(job.workers)
+    send_users_code(job.config.origin)
     with private_ray(devices):
         yield from run_on_workers(job, library, store, devices.per_worker(job.workers, 1))
 

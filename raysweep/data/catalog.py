@@ -1,5 +1,6 @@
 """Datasets known by name, and how a name or a path becomes a reader."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,7 +94,7 @@ CATALOG: dict[str, Download | Manual] = {
 
 
 def locate(source: str, root: Path, here: Path) -> Reader:
-    """The reader for a known name, a folder under `root`, or a path from `here`."""
+    """The reader for a known name, a folder under `root`, a path from `here`, or a hub id."""
     if source.startswith("demo_"):
         from raysweep.data.demo import DRAWINGS, DemoReader
 
@@ -101,7 +102,7 @@ def locate(source: str, root: Path, here: Path) -> Reader:
             return DemoReader(source)
     if source in CATALOG:
         folder = root / source
-        if any(folder.rglob("*.parquet")):
+        if any(folder.glob("*.parquet")) or any(folder.glob("*/*.parquet")):
             return reader_for(folder)
         return CATALOG[source].open(source, folder)
     path = Path(source).expanduser()
@@ -110,6 +111,11 @@ def locate(source: str, root: Path, here: Path) -> Reader:
         raise InputError(f"{source} is both here and under {root}. Give its full path.")
     if found:
         return reader_for(found.pop())
+    is_local = (root / path.parts[0]).exists() or (here / path.parts[0]).exists()
+    if re.fullmatch(r"\w[\w.-]*(/[\w.-]+){1,2}", source) and not is_local:
+        from raysweep.data.readers.hub import read_hub
+
+        return read_hub(source)
     folders = [entry.name for entry in root.glob("[!.]*") if entry.is_dir()]
     raise MissingData(
         f"{unknown('dataset', source, {*CATALOG, *folders})}\n"

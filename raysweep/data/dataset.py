@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from PIL import UnidentifiedImageError
 
-from raysweep.console import progress_bars
-from raysweep.data.decode import Fit, decode
+from raysweep.data.decode import UNREADABLE_ERRORS, Fit, decode
 from raysweep.data.index import Index
-from raysweep.data.readers.base import Content, Reader
+from raysweep.data.parallel import in_chunks
+from raysweep.data.readers.base import Content, Reader, Sample
 from raysweep.errors import InputError
 from raysweep.hashing import digest
 
@@ -48,9 +49,9 @@ class Dataset:
     def __init__(self, name: str, reader: Reader, cache: Path) -> None:
         self.name = name
         self.reader = reader
-        stats = map(os.stat, reader.files)
-        stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
-        self._folder = cache / digest(REVISION, reader.layout, reader.files, stamps)
+        files = reader.files
+        stamps = np.fromiter(map(_stamp, files), (np.int64, 3), len(files))
+        self._folder = cache / digest(REVISION, reader.layout, files, stamps.tobytes())
         self._folder.mkdir(parents=True, exist_ok=True)
         saved = self._folder / "index.npz"
         with FileLock(self._folder / "lock"):
@@ -70,9 +71,7 @@ class Dataset:
                 state_file.unlink(missing_ok=True)
             saved = state_file.read_bytes() if state_file.exists() else b""
             state = np.frombuffer(bytearray(saved.ljust(len(self.index), b"\0")), np.uint8)
-            wanted = np.zeros(len(state), bool)
-            wanted[rows] = state[rows] == PENDING
-            if wanted.any():
+            if len(wanted := np.unique(rows[state[rows] == PENDING])):
                 try:
                     self._decode_into(pixels, fit, wanted, state)
                 finally:  # an interrupted pass keeps what it has done
@@ -80,38 +79,53 @@ class Dataset:
         return pixels, np.unique(rows[state[rows] == UNREADABLE])
 
     def names(self, rows: np.ndarray) -> list[str]:
+        """In the dataset's order."""
+        return [sample.name for _, sample in self._samples(rows)]
+
+    def faults(self, rows: np.ndarray) -> list[str]:
+        """The names of unreadable images, each with the reason."""
+        return [f"{sample.name} ({_fault(sample.content)})" for _, sample in self._samples(rows)]
+
+    def _samples(self, rows: np.ndarray) -> Iterator[tuple[int, Sample]]:
         wanted = set(rows.tolist())
-        return [sample.name for row, sample in enumerate(self.reader.samples()) if row in wanted]
+        samples = zip(range(max(wanted, default=-1) + 1), self.reader.samples(), strict=False)
+        return ((row, sample) for row, sample in samples if row in wanted)
 
-    def _decode_into(self, pixels: Pixels, fit: Fit, wanted: np.ndarray, state: np.ndarray) -> None:
-        from joblib import Parallel, delayed
-
-        def chunks() -> Iterator[list[tuple[int, Content]]]:
-            samples = enumerate(self.reader.samples())
-            contents = ((row, sample.content) for row, sample in samples if wanted[row])
-            while chunk := list(islice(contents, 256)):
-                yield chunk
-
-        total = int(wanted.sum())
-        # Worker processes take half a second to start, which a few images do not repay.
-        parallel = Parallel(-1 if total > 2000 else 1, return_as="generator", max_nbytes=None)
-        with progress_bars() as bars:
-            bar = bars.add_task(f"Decoding {self.name}", total=total)
-            for outcomes in parallel(delayed(_write)(chunk, pixels, fit) for chunk in chunks()):
-                state[list(outcomes)] = list(outcomes.values())
-                bars.advance(bar, len(outcomes))
+    def _decode_into(self, pixels: Pixels, fit: Fit, rows: np.ndarray, state: np.ndarray) -> None:
+        contents = ((row, sample.content) for row, sample in self._samples(rows))
+        write = partial(_write, pixels, fit)
+        for outcomes in in_chunks(write, contents, len(rows), f"Decoding {self.name}"):
+            state[list(outcomes)] = list(outcomes.values())
 
 
-def _write(chunk: list[tuple[int, Content]], pixels: Pixels, fit: Fit) -> dict[int, int]:
+def _stamp(file: str) -> tuple[int, int, int]:
+    try:
+        stat = os.stat(file)
+    except OSError:  # decoding reports it, with all the others
+        return 0, 0, 0
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _write(pixels: Pixels, fit: Fit, chunk: list[tuple[int, Content]]) -> dict[int, int]:
     outcomes = {}
     with pixels.path.open("r+b") as file:
         for row, content in chunk:
             try:
                 image = decode(content, pixels.side, fit)
-            except (OSError, ValueError, SyntaxError):  # all three are Pillow's for a bad file
+            except UNREADABLE_ERRORS:
                 outcomes[row] = UNREADABLE
             else:
                 file.seek(row * pixels.image_bytes)
                 file.write(image)
                 outcomes[row] = DECODED
     return outcomes
+
+
+def _fault(content: Content) -> str:
+    try:
+        decode(content, 8, "crop")
+    except UnidentifiedImageError:
+        return "empty, or not in a format that Pillow reads"
+    except UNREADABLE_ERRORS as error:
+        return getattr(error, "strerror", None) or str(error).partition(",")[0]
+    return "could not be read earlier"

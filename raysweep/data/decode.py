@@ -1,34 +1,79 @@
 """The one decoder: any reader's content to square RGB pixels."""
 
 import io
+import warnings
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from raysweep.data.readers.base import Content
 
 # How an oblong image becomes square: keep its centre, or squash all of it.
 Fit = Literal["crop", "stretch"]
 
+# What Pillow raises for a file that is missing, damaged, or over 179 megapixels.
+UNREADABLE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 def decode(content: Content, side: int, fit: Fit) -> bytes:
     """Uint8 pixels [side, side, 3] of the picture that an image viewer shows on a white page."""
     if isinstance(content, np.ndarray):
-        image = Image.fromarray(content)
-    else:
-        image = Image.open(io.BytesIO(content) if isinstance(content, bytes) else content)
+        return _square(Image.fromarray(content), side, fit).tobytes()
+    with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
         image.draft(None, (2 * side, 2 * side))  # large JPEGs decode at a fraction of their size
         ImageOps.exif_transpose(image, in_place=True)
-    image = _on_white(image)
-    if image.size != (side, side):
-        resize = ImageOps.fit if fit == "crop" else Image.Image.resize
-        image = resize(image, (side, side), Image.Resampling.BILINEAR)
-    return image.tobytes()
+        small = _square(_on_white(_eight_bit(image)), side, fit)
+        return _srgb(small, image.info.get("icc_profile")).tobytes()
+
+
+def _square(image: Image.Image, side: int, fit: Fit) -> Image.Image:
+    if image.size == (side, side):
+        return image
+    resize = ImageOps.fit if fit == "crop" else Image.Image.resize
+    return resize(image, (side, side), Image.Resampling.BILINEAR)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion of deep grey images clips them instead of scaling."""
+    if image.mode != "F" and not image.mode.startswith("I"):
+        return image
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    # Floats and 32-bit integers do not say what white is, so take the first usual one that fits.
+    whites = (
+        (1, 255, 65535) if image.mode == "F" else (255, 65535) if image.mode == "I" else (65535,)
+    )
+    if image.format == "PPM":
+        whites = whites[-1:]
+    white = next((white for white in whites if values.max() <= 1.01 * white), values.max())
+    levels = (values * (255 / white)).round().clip(0, 255)
+    if (hidden := image.info.get("transparency")) is not None:
+        levels[values == hidden] = 255
+    return Image.fromarray(levels.astype(np.uint8))
 
 
 def _on_white(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(page, image.convert("RGBA"))
+        flat = Image.alpha_composite(page, image.convert("RGBA"))
+        return flat.convert("L" if image.mode in ("L", "LA") else "RGB")
+    return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
+
+
+def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if profile and (transform := _transform(profile, image.mode)):
+        return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@lru_cache(maxsize=16)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except ImageCms.PyCMSError:  # viewers ignore a profile that is broken or for another mode
+        return None

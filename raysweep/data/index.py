@@ -1,6 +1,8 @@
 """A dataset's table of contents: what each image is, without its pixels."""
 
 import hashlib
+import re
+import unicodedata
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, fields
@@ -9,8 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from raysweep.data.readers.base import SPLITS, Content, Reader
+from raysweep.data.parallel import in_chunks
+from raysweep.data.readers.base import SPLITS, Reader
 from raysweep.errors import InputError
+
+MOST_CLASSES = 100_000
+LONGEST_NAME = 500
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,10 @@ class Column:
 
     def present(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
         return self.names[np.unique(self.codes[rows])].tolist()
+
+    def spelling(self, name: str) -> str:
+        """`name` as this column spells it, if it has it."""
+        return next((own for own in self.names.tolist() if _key(own) == _key(name)), name)
 
 
 @dataclass(frozen=True)
@@ -59,30 +69,59 @@ class Index:
 
     @classmethod
     def build(cls, reader: Reader) -> "Index":
-        digests = bytearray()
+        """A reader's contents are all in memory or all paths. Paths are read by every core."""
+        digests, paths, codes = bytearray(), [], array("i")
         codebooks: list[dict[str, int]] = [defaultdict(count().__next__) for _ in _COLUMNS]
-        codes = array("i")
         for name, content, label, domain, split, group in reader.samples():
-            if split and split.lower() not in SPLITS:
+            if split and split.strip().lower() not in SPLITS:
                 raise InputError(f"{name}: the split {split!r} is not train, val or test.")
-            digests += _digest(content)
-            texts = (label, domain, SPLITS.get(split.lower(), ""), group)
-            codes.extend(book[text] for book, text in zip(codebooks, texts, strict=True))
+            if isinstance(content, str):
+                paths.append(content)
+            else:
+                digests += _digest(content if isinstance(content, bytes) else content.tobytes())
+            texts = (label, domain, SPLITS.get(split.strip().lower(), ""), group)
+            codes.extend(map(dict.__getitem__, codebooks, texts))
+        if len(codebooks[0]) > MOST_CLASSES:
+            raise InputError(
+                f"There are {len(codebooks[0]):,} classes; the limit is {MOST_CLASSES:,}."
+            )
+        if long := next((t for book in codebooks for t in book if len(t) > LONGEST_NAME), None):
+            raise InputError(f"The name {long[:40]!r}… is over {LONGEST_NAME} characters long.")
+        digests += b"".join(in_chunks(_digest_files, paths, len(paths), "Indexing"))
         table = np.array(codes).reshape(-1, len(_COLUMNS))
-        return cls(np.frombuffer(digests, "<u8"), *map(_sorted_column, codebooks, table.T))
+        return cls(np.frombuffer(digests, "<u8"), *map(_column, codebooks, table.T))
 
 
 _COLUMNS = [field.name for field in fields(Index) if field.type is Column]
 
 
-def _digest(content: Content) -> bytes:
-    if isinstance(content, str):
-        content = Path(content).read_bytes()
-    elif isinstance(content, np.ndarray):
-        content = content.tobytes()
+def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:8]
 
 
-def _sorted_column(codebook: dict[str, int], codes: np.ndarray) -> Column:
-    names, ranks = np.unique(np.array(list(codebook), str), return_inverse=True)
-    return Column(names, ranks[codes].astype(np.int32))
+def _digest_files(paths: list[str]) -> bytes:
+    digests = []
+    for path in paths:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                digests.append(_digest(file.read()))
+        except OSError:  # decoding reports it, with all the others
+            digests.append(_digest(b""))
+    return b"".join(digests)
+
+
+def _key(name: str) -> str:
+    """Equal for names that people read as the same. Single letters keep their case."""
+    name = unicodedata.normalize("NFC", name.strip())
+    return name.casefold() if len(name) > 1 else name
+
+
+def _column(codebook: dict[str, int], codes: np.ndarray) -> Column:
+    """Each name in its most frequent spelling, sorted with numbers by value."""
+    uses = dict(zip(codebook, np.bincount(codes).tolist(), strict=True))
+    spellings = {_key(text): text for text in sorted(codebook, key=lambda text: (uses[text], text))}
+    keys = sorted(spellings, key=lambda key: (re.sub(r"\d+", lambda n: n[0].zfill(20), key), key))
+    ranks = {key: rank for rank, key in enumerate(keys)}
+    names = [unicodedata.normalize("NFC", spellings[key].strip()) for key in keys]
+    recoded = np.array([ranks[_key(text)] for text in codebook], np.int32)
+    return Column(np.array(names, str), recoded[codes])

@@ -10,6 +10,7 @@ from platformdirs import user_cache_path
 
 from raysweep.data.catalog import locate
 from raysweep.data.dataset import Dataset
+from raysweep.data.readers import EXPECTED
 from raysweep.data.sampling import canonical, limited
 from raysweep.data.settings import EACH, DataSettings
 from raysweep.data.splits import WITHHELD, ImageSet, Splits, evaluation_part, partition
@@ -58,7 +59,9 @@ class Library:
     def _split(self, settings: DataSettings, labelled: bool) -> Splits:
         _check_ood_names(settings)
         source = self.dataset(settings.source)
-        settings = replace(settings, target=tuple(self.targets(settings)))
+        target = tuple(map(source.index.domain.spelling, self.targets(settings)))
+        domains = tuple(map(source.index.domain.spelling, settings.domains))
+        settings = replace(settings, target=target, domains=domains)
         masks = {name: (source, mask) for name, mask in partition(source, settings).items()}
         tested = source.index.digests[masks["test"][1]]
         for name in (*settings.ood, *settings.ood_val):
@@ -77,6 +80,7 @@ class Library:
         classes = _classes(source, masks, labelled)
         sets, notes = _decode(masks, classes, settings)
         _check_sizes(sets, settings)
+        notes += _shared_groups(source, masks)
         return Splits(
             classes,
             settings.size,
@@ -89,6 +93,7 @@ class Library:
         )
 
 
+PAIRS = ("val", "train"), ("test", "train"), ("test", "val")
 Masks = Mapping[str, tuple[Dataset, np.ndarray]]
 
 
@@ -140,7 +145,7 @@ def _classes(source: Dataset, masks: Masks, labelled: bool) -> tuple[str, ...]:
     if (unlabelled := (train | val | test) & label.among("")).any():
         raise InputError(
             f"{source.name} has {unlabelled.sum()} images without a class, such as "
-            f"{source.names(np.flatnonzero(unlabelled)[:1])[0]}."
+            f"{source.names(np.flatnonzero(unlabelled)[:1])[0]}.\nExpected {EXPECTED}."
         )
     if len(classes := label.present(train | val)) < 2:
         raise InputError(f"{source.name} has only one class to train on, {classes[0]!r}.")
@@ -156,7 +161,7 @@ def _decode(
         used = np.any([mask for owner, mask in masks.values() if owner is dataset], axis=0)
         decoded[dataset] = dataset.decode(np.flatnonzero(used), settings.stored_side, settings.fit)
         if len(rows := decoded[dataset][1]):
-            unreadable[dataset] = dict(zip(rows.tolist(), dataset.names(rows), strict=True))
+            unreadable[dataset] = dict(zip(rows.tolist(), dataset.faults(rows), strict=True))
     if unreadable and not settings.skip_unreadable:
         names = [name for by_row in unreadable.values() for name in by_row.values()]
         raise InputError(
@@ -203,10 +208,22 @@ def _check_sizes(sets: Mapping[str, ImageSet], settings: DataSettings) -> None:
                 )
 
 
+def _shared_groups(source: Dataset, masks: Masks) -> list[str]:
+    """Only splits that came with the dataset can share groups."""
+    groups = {
+        n: set(source.index.group.present(masks[n][1])) - {""} for n in ("train", "val", "test")
+    }
+    return [
+        f"{len(shared)} groups, such as {min(shared)!r}, are in both {name} and {other}"
+        for name, other in PAIRS
+        if (shared := groups[name] & groups[other])
+    ]
+
+
 def _overlaps(sets: Mapping[str, ImageSet]) -> list[str]:
     notes = [
         f"{shared} of {len(sets[name])} {name} images are also {other} images"
-        for name, other in (("val", "train"), ("test", "train"), ("test", "val"))
+        for name, other in PAIRS
         if (shared := sets[name].shared_with(sets[other]))
     ]
     if (strangers := (sets["test"].labels < 0).sum()) and (sets["train"].labels >= 0).any():

@@ -21,6 +21,8 @@ class Backbone(nn.Module):
 
     # The width of the two hidden layers that pretext heads get on this backbone, if any.
     head_width = 0
+    # Known after the first pass. Other networks' vectors are given as 1×1 maps.
+    is_convolutional = True
 
     mean: Tensor
     std: Tensor
@@ -39,7 +41,14 @@ class Backbone(nn.Module):
         self.sobel = torch.stack([horizontal, horizontal.T, 0 * horizontal])[:channels, None]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(self.prepare(images))
+        features = self.features(self.prepare(images))
+        self.is_convolutional = features.ndim == 4
+        return features if self.is_convolutional else features[:, :, None, None]
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """Maps [B, C, h, w] or, from a network that has none, vectors [B, D]."""
+        output = self.layers(inputs)
+        return next(iter(output.values())) if isinstance(output, dict) else output
 
     def prepare(self, images: Tensor) -> Tensor:
         images = (images - self.mean) / self.std

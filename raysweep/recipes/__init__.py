@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from raysweep.config import Config
+from raysweep.recipes.finetune import finetune
 from raysweep.recipes.generalization import (
     PRETEXT_TASKS,
     PRETRAININGS,
@@ -17,6 +18,7 @@ __all__ = [
     "PRETEXT_TASKS",
     "PRETRAININGS",
     "RECIPES",
+    "finetune",
     "lorot_ood",
     "pacs",
     "pacs_irm",
@@ -25,5 +27,5 @@ __all__ = [
 ]
 
 RECIPES: dict[str, Callable[[], Config]] = {
-    recipe.__name__: recipe for recipe in (lorot_ood, pacs, pacs_irm, pretext, vlcs)
+    recipe.__name__: recipe for recipe in (finetune, lorot_ood, pacs, pacs_irm, pretext, vlcs)
 }

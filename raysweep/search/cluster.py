@@ -18,6 +18,7 @@ import torch
 from ray._private import ray_constants
 
 from raysweep.errors import InputError
+from raysweep.usercode import users_modules
 
 BYTES_PER_CPU_TRIAL = 2 << 30
 
@@ -104,6 +105,13 @@ def existing_ray(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def send_users_code(sweep_file: str) -> None:
+    """Have classes and functions from the sweep's folder travel whole, not as import paths."""
+    for module in users_modules(Path(sweep_file).parent) if sweep_file else ():
+        if sys.modules.get(module.__name__) is module:
+            ray.cloudpickle.register_pickle_by_value(module)
 
 
 def _init(address: str, environment: Mapping[str, str], **options: object) -> None:

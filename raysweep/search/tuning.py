@@ -14,7 +14,7 @@ from ray.tune.search import Searcher
 
 from raysweep.data.library import Library
 from raysweep.search.agenda import Agenda
-from raysweep.search.cluster import Devices
+from raysweep.search.cluster import Devices, send_users_code
 from raysweep.search.job import Failure, Job
 from raysweep.store import Store
 from raysweep.training.loop import Progress
@@ -35,6 +35,7 @@ def work_through(agenda: Agenda, devices: Devices, trials: int) -> None:
 
     Tune does not count Train's workers, so jobs of unlike size in one round could deadlock.
     """
+    send_users_code(agenda.plan.base.origin)
     while workers := agenda.workers_needed():
         devices.check(workers)
         slots = devices.slots(workers, trials)

@@ -31,6 +31,7 @@ class TrialRecord:
     curves: dict[str, list[float]] = field(default_factory=dict)
     seconds: float = 0.0
     provenance: dict[str, str] = field(default_factory=dict)
+    origin: str = ""  # the sweep file
     error: str = ""
 
 

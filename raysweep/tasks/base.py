@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raysweep import usercode
 from raysweep.data.draws import Draws
 from raysweep.data.splits import ImageSet
+from raysweep.errors import InputError
 from raysweep.models.backbone import Backbone
 from raysweep.settings import NonNegative, Settings
 from raysweep.world import World
@@ -84,6 +87,7 @@ class Task(Settings):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "name" in vars(cls):
+            _check_definition(cls)
             TASKS[cls.name] = cls
 
     def head(self, site: Site) -> nn.Module:
@@ -108,7 +112,15 @@ class Task(Settings):
 
     def identity(self, site: Site) -> dict[str, Any]:
         """Everything about this task that determines a result."""
-        return {"name": self.name, "revision": self.revision, **self.effective()}
+        revision = self.revision if _is_ours(type(self)) else usercode.fingerprint(type(self))
+        return {"name": self.name, "revision": revision, **self.effective()}
+
+    def illustrate(self, batch: Batch, draws: Draws) -> dict[str, Tensor]:
+        """For previews: titled strips of one picture in [0, 1] for each image."""
+        images, _ = self.view(batch, draws)
+        columns = torch.arange(count := len(batch.images))
+        copy = columns % (len(images) // count)  # of a view that holds several of each image
+        return {self.name: images[copy * count + columns]}
 
     def chance_loss(self, site: Site) -> float:
         """The loss of guessing. Tasks that pretrain together are each divided by theirs."""
@@ -131,6 +143,24 @@ class Task(Settings):
     def total_loss(self, loss: Tensor, head: Any, network: nn.Module) -> Tensor:
         """A last say over the sum of all tasks' losses."""
         return loss
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("raysweep.")
+
+
+def _check_definition(kind: type[Task]) -> None:
+    taken = {"none", "data", "model", "pretrain", "train", "ood", "run", "classifier", "class"}
+    taken.update(dir(nn.ModuleDict()), (name for name in TASKS if _is_ours(TASKS[name])))
+    if not str(kind.name).isidentifier() or kind.name in taken:
+        raise InputError(f"A task cannot be called {kind.name!r}. Use a new name like my_task.")
+    for method in ("head", "view"):
+        if getattr(kind, method) is getattr(Task, method):
+            raise InputError(f"The task {kind.name} needs a `{method}` method.")
+    try:
+        kind()
+    except TypeError as error:
+        raise InputError(f"Every setting of {kind.name} needs a default: {error}") from None
 
 
 def classification(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:

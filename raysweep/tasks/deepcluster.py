@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from raysweep.data.draws import Draws
 from raysweep.data.splits import ImageSet
 from raysweep.errors import Diverged, InputError
+from raysweep.models.backbone import Backbone
 from raysweep.settings import Count, Positive
 from raysweep.tasks.base import Batch, Encoder, EpochPlan, Features, Site, Task, classification
 from raysweep.tasks.heads import WEIGHT_STD, PretextHead
@@ -54,6 +55,10 @@ class DeepCluster(Task):
 
     def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
         return classification(head(features.vectors), head.assignments[targets])
+
+    def illustrate(self, batch: Batch, draws: Draws) -> dict[str, Tensor]:
+        (stage := Backbone(nn.Identity())).see_edges()
+        return {"deepcluster": 0.5 + stage(batch.images) / 2}
 
     def chance_loss(self, site: Site) -> float:
         return math.log(self.count(len(site.train)))

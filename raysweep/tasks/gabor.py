@@ -29,8 +29,11 @@ class Gabor(Task):
     threshold: Fraction = 0.1
 
     def check(self, site: Site) -> None:
-        if len(trace_convolutions(site)) < 2:
-            raise InputError("gabor mirrors a convolutional backbone, and this one is not.")
+        if len(trace_convolutions(site)) < 2 or not site.backbone.is_convolutional:
+            raise InputError(
+                "gabor decodes a convolutional backbone's feature map, and this backbone gives "
+                "only a vector. Use another task or backbone."
+            )
 
     def head(self, site: Site) -> nn.Module:
         return Decoder(site)
@@ -41,6 +44,9 @@ class Gabor(Task):
     def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
         edges = head.edges(targets, self.threshold)
         return {"loss": F.binary_cross_entropy_with_logits(head(features.maps).float(), edges)}
+
+    def illustrate(self, batch: Batch, draws: Draws) -> dict[str, Tensor]:
+        return {"gabor target": Edges()(batch.images, self.threshold)}
 
     def chance_loss(self, site: Site) -> float:
         return math.log(2)

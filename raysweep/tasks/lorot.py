@@ -6,6 +6,7 @@ last row and column, and LoRot-E takes one forward pass instead of two.
 """
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -58,7 +59,7 @@ class LoRot(Task):
         elif self.pooling != "gap" and site.side < 2:
             raise InputError(
                 f"lorot.pooling={self.pooling} needs a feature map of at least 2×2, and this "
-                f"backbone gives 1×1 at data.size={site.size}. Use gap, or larger images."
+                f"backbone gives one vector at data.size={site.size}. Use gap."
             )
 
     def head(self, site: Site) -> nn.Module:
@@ -74,6 +75,10 @@ class LoRot(Task):
         turns = draws.integers(4)
         box = self.draw_box(batch.images.shape[-1], draws)
         return rotate_squares(batch.images, *box, turns), turns
+
+    def illustrate(self, batch: Batch, draws: Draws) -> dict[str, Tensor]:
+        variants = replace(self, variant="i", boxes="image"), replace(self, variant="e")
+        return {f"lorot {task.variant}": task.view(batch, draws)[0] for task in variants}
 
     def chance_loss(self, site: Site) -> float:
         return math.log(4 if self.variant == "i" else 16)

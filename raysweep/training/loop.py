@@ -53,6 +53,7 @@ def train(
                 if time.monotonic() - ticked > SECONDS_BETWEEN_TICKS:
                     yield Progress(epoch + done / len(shards), schedule.epochs)
                     ticked = time.monotonic()
+                step.set_rate(epoch + (done + 0.5) / len(shards))
                 run(loaded, shards[done])
             metrics |= step.end_epoch() | validate()
         except Diverged as error:

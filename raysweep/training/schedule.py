@@ -18,13 +18,15 @@ Area = Annotated[float, Rule(lambda area: 0 < area <= 1, "above 0 and at most 1"
 class Schedule(Settings):
     epochs: Count = 100
     batch_size: BatchSize = 64
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.01
     momentum: Fraction = 0.9  # Adam's first beta
     weight_decay: NonNegative = 0.0
     # Shares of the schedule, so that they move with `epochs`.
+    warmup: Fraction = 0.0
     lr_drops: tuple[Fraction, ...] = ()
     lr_drop_factor: Positive = 0.1
+    lr_decay: Literal["none", "cosine"] = "none"
     augment: Literal["pad_crop", "resized_crop", "none"] = "pad_crop"
     crop_area: Area = 0.08
     freeze_bn: bool = False
@@ -37,10 +39,15 @@ class Schedule(Settings):
         unused = {"crop_area": self.augment != "resized_crop", "lr_drop_factor": not self.lr_drops}
         return {"cuda_graph", *(name for name, is_unused in unused.items() if is_unused)}
 
-    def lr_at(self, epoch: int) -> float:
-        """The learning rate after `epoch` whole epochs."""
-        drops = sum(epoch >= math.ceil(round(share * self.epochs, 6)) for share in self.lr_drops)
-        return self.lr * self.lr_drop_factor**drops
+    def lr_at(self, epochs_done: float) -> float:
+        share = epochs_done / self.epochs
+        drops = sum(epochs_done >= math.ceil(round(at * self.epochs, 6)) for at in self.lr_drops)
+        rate = self.lr * self.lr_drop_factor**drops
+        if share < self.warmup:
+            return rate * share / self.warmup
+        if self.lr_decay == "cosine":
+            return rate * (1 + math.cos(math.pi * (share - self.warmup) / (1 - self.warmup))) / 2
+        return rate
 
     def build_optimizer(
         self, groups: Iterable[dict[str, Any]], lr: Tensor
@@ -49,9 +56,8 @@ class Schedule(Settings):
         shared: dict[str, Any] = {"lr": lr, "weight_decay": self.weight_decay, "fused": True}
         if self.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=self.momentum, **shared)
-        return torch.optim.Adam(
-            groups, betas=(self.momentum, 0.999), capturable=lr.is_cuda, **shared
-        )
+        kind = torch.optim.Adam if self.optimizer == "adam" else torch.optim.AdamW
+        return kind(groups, betas=(self.momentum, 0.999), capturable=lr.is_cuda, **shared)
 
     def augmented(self, pixels: Tensor, size: int, draws: Draws) -> Tensor:
         if self.augment == "pad_crop":

@@ -37,7 +37,7 @@ class Stage:
         """A hash of all that determines the weights. OOD sets and paths are not among it."""
         return digest(
             REVISION,
-            self.model.effective(),
+            self.model.identity(),
             [task.identity(self.site) for task in self.tasks],
             self.schedule.effective(),
             (self.data.train.fingerprint, self.data.classes, self.data.size),
@@ -87,7 +87,7 @@ class Stage:
     def build_network(self, device: torch.device) -> Network:
         """Fresh weights. Each part has its own seed, so adding a task changes no other part."""
         with _seeded(self.seed, "backbone"):
-            backbone = self.model.build()
+            backbone = self.model.build(self.data.size)
         heads = {}
         for task in self.tasks:
             with _seeded(self.seed, "head", task.head_name):
@@ -107,9 +107,13 @@ def _seeded(*names: object) -> Iterator[None]:
 def probe(model: ModelSettings, size: int) -> tuple[Backbone, int, int, int]:
     """A sample backbone, its final map's channels and side, and its vectors' width."""
     with _seeded("probe"), torch.no_grad():
-        backbone = model.build().eval()
         try:
+            backbone = model.build(size).eval()
             maps = backbone(torch.zeros(1, 3, size, size))
-        except RuntimeError as error:
+        except (RuntimeError, AssertionError) as error:
             raise InputError(f"{model.backbone} cannot take data.size={size}: {error}") from None
+        if maps.ndim != 4 or maps.shape[2] != maps.shape[3]:
+            raise InputError(
+                f"{model.backbone} must give square maps [B, C, h, w] or vectors [B, D]."
+            )
         return backbone, maps.shape[1], maps.shape[2], backbone.embed(maps).shape[1]

@@ -22,6 +22,7 @@ class Step:
     def __init__(self, stage: Stage, network: Network, world: World) -> None:
         self.stage, self.network, self.world = stage, network, world
         self.bf16 = uses_bf16(stage.schedule.precision, world.device)
+        self._rate = stage.schedule.lr
         self.lr = torch.tensor(stage.schedule.lr, device=world.device)
         groups = [{"params": list(network.backbone.parameters())}]
         for task in stage.tasks:
@@ -31,14 +32,15 @@ class Step:
         self.generators = {name: torch.Generator(world.device) for name in streams}
         self._losses: nn.Module = Losses(stage, stage.tasks, network, world)
         if world.size > 1:
-            self._losses = DistributedDataParallel(self._losses, gradient_as_bucket_view=True)
+            # Some library backbones have layers that not every task reaches.
+            self._losses = DistributedDataParallel(
+                self._losses, gradient_as_bucket_view=True, find_unused_parameters=True
+            )
         self._names: list[str] = []
         self._totals = torch.empty(0)  # each figure's sum over images, then the image count
 
     def begin_epoch(self, epoch: int) -> None:
         """Every random stream restarts from the seed and the epoch's number."""
-        self._rate = self.stage.schedule.lr_at(epoch)
-        self.lr.fill_(self._rate)
         for name, generator in self.generators.items():
             generator.manual_seed(derive_seed(self.stage.seed, name, epoch))
         torch.manual_seed(derive_seed(self.stage.seed, "dropout", epoch, self.world.rank))
@@ -48,6 +50,11 @@ class Step:
             for module in self.network.backbone.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     module.eval()
+
+    def set_rate(self, epochs_done: float) -> None:
+        if (rate := self.stage.schedule.lr_at(epochs_done)) != self._rate:
+            self._rate = rate
+            self.lr.fill_(rate)
 
     def __call__(self, loaded: Loaded, shard: Shard) -> None:
         draws = {name: Draws(generator, shard) for name, generator in self.generators.items()}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from raysweep.data.readers.base import Sample
+from raysweep.data.readers.base import Sample, is_hidden, is_image
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class TarReader:
 
     def samples(self) -> Iterator[Sample]:
         for path, content in _members(self.files[0]):
-            if path.suffix.lower() in (".jpg", ".jpeg", ".png") and not path.name.startswith("."):
+            if is_image(path.name) and not any(map(is_hidden, path.parts)):
                 yield Sample(str(path), content, path.parent.name)
 
 

@@ -1,12 +1,21 @@
 """What every way of storing images is reduced to."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 # An image file's bytes, its path, or uint8 pixels [H, W, 3].
 Content = bytes | str | np.ndarray
+
+# Phones' HEIC files are among them so that they are reported as unreadable, not passed over.
+IMAGE_SUFFIXES = {
+    *("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif"),
+    *("ppm", "pgm", "pbm", "pnm", "jp2", "tga", "heic", "heif"),
+}
 
 SPLITS = {
     "train": "train",
@@ -42,3 +51,32 @@ class Reader(Protocol):
 
     def samples(self) -> Iterator[Sample]:
         """The images, in the same order every time."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A reader of image files that something has already listed."""
+
+    layout: str
+    entries: Sequence[Sample]
+    lists: Sequence[str] = ()  # the files that did the listing
+
+    @property
+    def files(self) -> Sequence[str]:
+        return [*self.lists, *(entry.name for entry in self.entries)]
+
+    def samples(self) -> Iterator[Sample]:
+        return iter(self.entries)
+
+
+def is_image(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def split_in_name(path: Path) -> str:
+    """The split in `test.csv`, `photo_test_kfold.txt` or `test-00000-of-00002.parquet`."""
+    return next((word for word in re.split(r"[^a-z]+", path.stem.lower()) if word in SPLITS), "")

@@ -1,7 +1,6 @@
 """Parquet files in the Hugging Face image layout."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raysweep.data.readers.base import SPLITS, Sample
+from raysweep.data.readers.base import SPLITS, Sample, split_in_name
 from raysweep.errors import InputError
 
 LABEL_COLUMNS = ("label_name", "label", "fine_label", "labels")
@@ -36,7 +35,7 @@ def _read(path: Path) -> Iterator[Sample]:
     label = next((name for name in LABEL_COLUMNS if name in schema.names), "")
     wanted = {"label": label, "domain": "domain", "split": "split", "group": "group"}
     columns = {role: name for role, name in wanted.items() if name in schema.names}
-    file_split = _split_in_name(path)
+    file_split = split_in_name(path) or SPLITS.get(path.parent.name.lower(), "")
 
     row = 0
     for batch in file.iter_batches(256, columns=[image, *columns.values()]):
@@ -68,9 +67,3 @@ def _texts(column: pa.Array, schema: pa.Schema, name: str) -> list[str]:
     if names:
         names[-1] = ""  # Hugging Face's mark for a withheld label
     return ["" if value is None else names.get(value, str(value)) for value in column.to_pylist()]
-
-
-def _split_in_name(path: Path) -> str:
-    """The split in `test.parquet`, `test-00000-of-00002.parquet` or `test/0000.parquet`."""
-    words = [*re.split(r"[^a-z]+", path.stem.lower()), path.parent.name.lower()]
-    return next((word for word in words if word in SPLITS), "")

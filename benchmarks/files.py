@@ -1,0 +1,65 @@
+"""Indexing, reopening and decoding folders of JPEGs, beside one pass of an ImageFolder."""
+
+import io
+import os
+import resource
+from time import perf_counter
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.common import in_new_process, print_header, print_row
+from raysweep.data.library import Library
+
+SIDE = 64
+
+
+def write_folders(root, count, size):
+    """Smooth noise, which compresses about as well as a photograph. Every file is different."""
+    rng, files = np.random.default_rng(0), []
+    for _ in range(50):
+        noise = Image.fromarray(
+            rng.integers(256, size=(size[1] // 6, size[0] // 6, 3), dtype=np.uint8)
+        )
+        noise.resize(size, Image.Resampling.BICUBIC).save(file := io.BytesIO(), "JPEG")
+        files.append(file.getvalue())
+    for n in range(count):
+        (folder := root / f"class{n % 100}").mkdir(parents=True, exist_ok=True)
+        (folder / f"{n}.jpg").write_bytes(files[n % 50] + str(n).encode())
+
+
+def time_ours(root, cache):
+    os.environ["RAYSWEEP_CACHE"] = str(cache)
+    times = [perf_counter()]
+    dataset = Library().dataset(str(root))
+    times.append(perf_counter())
+    dataset.decode(np.arange(len(dataset.index)), SIDE, "crop")
+    times.append(perf_counter())
+    Library().dataset(str(root)).decode(np.arange(len(dataset.index)), SIDE, "crop")
+    times.append(perf_counter())
+    from joblib.externals.loky import get_reusable_executor
+
+    get_reusable_executor().shutdown()
+    return *np.diff(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+
+def time_image_folder(root):
+    from torchvision import datasets, transforms
+
+    steps = [transforms.Resize(SIDE), transforms.CenterCrop(SIDE), transforms.PILToTensor()]
+    images = datasets.ImageFolder(root, transforms.Compose(steps))
+    started = perf_counter()
+    for _ in images:
+        pass
+    return perf_counter() - started
+
+
+def run(folder, rounds):
+    print_header("Files", "Index, s", "Reopen, s", "Decode, s", "ImageFolder, s", "Peak memory, MB")
+    for count, size in ((10_000, (160, 120)), (100_000, (160, 120)), (5_000, (1024, 768))):
+        write_folders(root := folder / str(count), count, size)
+        index, decode, reopen, memory = in_new_process(time_ours, root, folder / "cache")
+        plain = in_new_process(time_image_folder, root)
+        work = f"{count:,} at {size[0]}×{size[1]}"
+        decoding = f"{decode:.1f} ({plain / decode:.1f}×)"
+        print_row(work, f"{index:.1f}", f"{reopen:.2f}", decoding, f"{plain:.1f}", memory)

@@ -1,0 +1,64 @@
+"""What a dataset holds, and what is wrong with it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysweep.data.dataset import Dataset
+from raysweep.data.sampling import canonical
+from raysweep.hashing import digest
+
+
+@dataclass(frozen=True)
+class Survey:
+    layout: str
+    images: int
+    fingerprint: str
+    classes: list[str]
+    domains: list[str]
+    splits: dict[str, int]
+    counts: dict[str, dict[str, int]]  # by domain, then class; "" where the dataset names none
+    unreadable: list[str]
+    duplicates: list[list[str]]  # copies of one image in different splits or domains
+
+    @classmethod
+    def of(cls, dataset: Dataset, side: int) -> "Survey":
+        index = dataset.index
+        _, bad = dataset.decode(np.arange(len(index)), side, "crop")
+        readable = np.ones(len(index), bool)
+        readable[bad] = False
+        rows = canonical(index, readable)
+        columns = index.label, index.domain, index.split, index.group
+        labels, domains, splits, _ = (
+            column.names[column.codes[rows]].tolist() for column in columns
+        )
+        cells = Counter(zip(domains, labels, strict=True))
+        classes = index.label.present(rows)
+        return cls(
+            layout=dataset.reader.layout,
+            images=len(rows),
+            fingerprint=digest(
+                index.digests[rows].tobytes(),
+                [(column.present(rows), column.codes[rows].tobytes()) for column in columns],
+            ),
+            classes=[name for name in classes if name],
+            domains=[name for name in index.domain.present(rows) if name],
+            splits={name: count for name, count in sorted(Counter(splits).items()) if name},
+            counts={d: {c: cells[d, c] for c in classes} for d in index.domain.present(rows)},
+            unreadable=dataset.faults(bad),
+            duplicates=_duplicates(dataset, rows),
+        )
+
+
+def _duplicates(dataset: Dataset, rows: np.ndarray) -> list[list[str]]:
+    index = dataset.index
+    places = np.stack(
+        [index.digests[rows].view(np.int64), index.domain.codes[rows], index.split.codes[rows]]
+    )
+    images, place_counts = np.unique(np.unique(places, axis=1)[0], return_counts=True)
+    copies = np.sort(rows[np.isin(places[0], images[place_counts > 1])])
+    groups: dict[int, list[str]] = {}
+    for image, name in zip(index.digests[copies].tolist(), dataset.names(copies), strict=True):
+        groups.setdefault(image, []).append(name)
+    return list(groups.values())

@@ -1,0 +1,107 @@
+"""timm's and torchvision's models as backbones."""
+
+import os
+from functools import lru_cache
+from typing import Any
+from unittest.mock import patch
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from raysweep.errors import InputError, MissingData
+from raysweep.models import weights
+from raysweep.models.backbone import IMAGENET, Backbone
+
+TORCHVISION = "torchvision/"
+
+
+def names() -> list[str]:
+    import timm
+    import torchvision
+
+    classifiers = torchvision.models.list_models(torchvision.models)
+    return [*timm.list_models(), *(TORCHVISION + name for name in classifiers)]
+
+
+def resolve(name: str) -> str | None:
+    """`timm/…` or `torchvision/…`, if either has the model. A bare name is timm's first."""
+    import timm
+
+    own = name.removeprefix("timm/")
+    if not name.startswith(TORCHVISION) and timm.is_model(own):
+        if "." in own and own not in timm.list_pretrained():
+            tags = timm.list_pretrained(own.partition(".")[0] + ".*")
+            raise InputError(f"timm has no weights {own}. It has: {', '.join(tags) or 'none'}.")
+        return "timm/" + own
+    full = TORCHVISION + name.removeprefix(TORCHVISION)
+    return full if full in names() else None
+
+
+def build(name: str, size: int, pretrained: bool = False) -> Backbone:
+    if name.startswith(TORCHVISION):
+        return _torchvision(name.removeprefix(TORCHVISION), size, pretrained)
+    return Timm(name.removeprefix("timm/"), size, pretrained)
+
+
+@lru_cache(maxsize=2)
+def pretrained_weights(name: str, size: int) -> weights.Weights:
+    try:
+        with (
+            patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
+            torch.random.fork_rng(devices=[]),
+        ):
+            state = build(name, size, pretrained=True).state_dict()
+    except Exception as error:  # each library and its downloader raise their own kinds
+        raise MissingData(
+            f"Could not get pretrained weights for {name} at data.size={size} "
+            f"({type(error).__name__}: {str(error).strip().splitlines()[0][:150]}).\n"
+            "Check the network, give a file as model.weights, or set model.pretrained=false."
+        ) from None
+    return weights.parse(
+        name, safetensors.torch.save({k: t.contiguous().clone() for k, t in state.items()})
+    )
+
+
+class Timm(Backbone):
+    layers: Any
+
+    def __init__(self, name: str, size: int, pretrained: bool) -> None:
+        import timm
+
+        fixed = timm.get_pretrained_cfg(name)
+        sized: dict[str, Any] = {"img_size": size} if fixed and fixed.fixed_input_size else {}
+        model: Any = timm.create_model(name, pretrained, num_classes=0, **sized)
+        super().__init__(model, (model.pretrained_cfg["mean"], model.pretrained_cfg["std"]))
+        self._channels_first = getattr(model, "output_fmt", "NCHW") == "NCHW"
+
+    def features(self, inputs: Tensor) -> Tensor:
+        features = self.layers.forward_features(inputs)
+        if self._channels_first and getattr(features, "ndim", 0) == 4:
+            return features
+        return self.layers.forward_head(features, pre_logits=True)
+
+    def embed(self, maps: Tensor) -> Tensor:
+        if self.is_convolutional:  # some have layers after the pooling
+            return self.layers.forward_head(maps, pre_logits=True)
+        return maps.flatten(1)
+
+
+def _torchvision(name: str, size: int, pretrained: bool) -> Backbone:
+    from torchvision import models
+    from torchvision.models.feature_extraction import create_feature_extractor, get_graph_node_names
+
+    options: dict[str, Any] = {}
+    if name in ("googlenet", "inception_v3"):  # as their pretrained weights expect
+        options = {"transform_input": True, "init_weights": False}
+    elif name.startswith("vit_") and not pretrained:
+        options = {"image_size": size}
+    model = models.get_model(name, weights="DEFAULT" if pretrained else None, **options)
+    if name.startswith(("vit_", "swin_", "maxvit_")):
+        last = [key for key, module in model.named_modules() if isinstance(module, nn.Linear)][-1]
+        model.set_submodule(last, nn.Identity())
+        return Backbone(model, IMAGENET)
+    nodes = get_graph_node_names(model)[1]
+    ends = ("avgpool", "adaptive_avg_pool2d", "mean", "classifier")
+    pooling = next(n for n, node in enumerate(nodes) if node.startswith(ends))
+    return Backbone(create_feature_extractor(model, [nodes[pooling - 1]]), IMAGENET)

@@ -1,0 +1,1 @@
+"""Pictures, pages and models to take elsewhere."""

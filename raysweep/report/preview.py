@@ -1,0 +1,58 @@
+"""A picture of what the network sees under each task."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from raysweep.config import Config
+from raysweep.data.augment import centre_crop
+from raysweep.data.dataset import Dataset
+from raysweep.data.draws import Draws, Shard
+from raysweep.data.sampling import canonical
+from raysweep.errors import InputError
+from raysweep.tasks import TASKS
+from raysweep.tasks.base import Batch
+from raysweep.tasks.erm import Erm
+
+COLUMNS = 8
+
+
+def draw_preview(dataset: Dataset, config: Config, file: Path) -> None:
+    index, data = dataset.index, config.data
+    rows = canonical(index, np.ones(len(index), bool))
+    rows = rows[np.linspace(0, len(rows) - 1, min(COLUMNS, len(rows))).astype(int)]
+    cache, unreadable = dataset.decode(rows, data.stored_side, data.fit)
+    rows = rows[~np.isin(rows, unreadable)]
+    if not len(rows):
+        raise InputError(f"{dataset.name} has too few readable images to preview.")
+    pixels, count = torch.from_numpy(cache.read(rows)), len(rows)
+    draws = Draws(torch.Generator().manual_seed(config.run.seed), Shard(0, count, count))
+    augmented = config.train.augmented(pixels, data.size, draws)
+    batch = Batch(augmented, torch.zeros(count, dtype=torch.long), torch.arange(count))
+
+    strips: dict[str, Tensor] = {
+        "evaluation": centre_crop(pixels, data.size),
+        "training": augmented,
+    }
+    for name, kind in TASKS.items():
+        if not (issubclass(kind, Erm) or kind.needs_labels):
+            strips |= config.tasks.get(name, kind()).illustrate(batch, draws)
+
+    figure = Figure(figsize=(1.3 * count + 1, 1.3 * len(strips) + 0.4), layout="constrained")
+    grid = figure.subplots(
+        len(strips), count, squeeze=False, subplot_kw={"xticks": [], "yticks": []}
+    )
+    for line, (title, images) in zip(grid, strips.items(), strict=True):
+        line[0].set_ylabel(title, fontsize=9, parse_math=False)
+        for axes, image in zip(line, images, strict=True):
+            axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1))
+    for axes, row in zip(grid[0], rows, strict=True):
+        names = (column.names[column.codes[row]] for column in (index.domain, index.label))
+        axes.set_title("\n".join(filter(None, names)), fontsize=9, parse_math=False)
+    try:
+        figure.savefig(file, dpi=130)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot save the preview as {file}: {error}") from None
