@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test bench gpu
+.PHONY: install demo test bench gpu pins
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --editable ".[aws,dev]"
 	touch $@
 
 demo: install
@@ -21,6 +21,10 @@ test: install
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+# The versions that cluster nodes install: those that are installed here.
+pins: install
+	$(BIN)/pip list --format=freeze --exclude raysweep --exclude pip > cluster/constraints.txt
 
 # Needs neither Ray nor MLflow, so it also runs on a bare GPU machine: make gpu BIN=/usr/bin
 gpu:

@@ -1,5 +1,9 @@
 """Where progress goes: stderr, so that stdout holds only results."""
 
+import io
+import os
+import sys
+
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -11,6 +15,33 @@ from rich.progress import (
 
 # Markup is off because messages quote users' names and paths.
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+# Set in a Ray job, to a hash of the source on the machine that submitted it.
+JOB_VARIABLE = "RAYSWEEP_JOB"
+RESULT_MARK = "\x1f"
+
+
+def announce(where: str) -> None:
+    """A command's first line. In a job, the machine that submitted it has said this already."""
+    if JOB_VARIABLE not in os.environ:
+        stderr.print(where, style="bold")
+
+
+def mark_results_in_jobs() -> None:
+    """A job's log merges both streams. Marking stdout's lines lets the laptop part them again."""
+    if JOB_VARIABLE in os.environ:
+        sys.stdout = _Marked()
+
+
+class _Marked(io.StringIO):
+    _unfinished = ""
+
+    def write(self, text: str) -> int:
+        *lines, self._unfinished = (self._unfinished + text).split("\n")
+        for line in lines:
+            print(RESULT_MARK + line, file=sys.stderr)
+        return len(text)
 
 
 def progress_bars() -> Progress:

@@ -1,5 +1,6 @@
 """The errors that users see as a message instead of a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,19 @@ class MissingData(InputError):
 
 class Diverged(ArithmeticError):
     """Training produced numbers that are not finite. The same settings would do so again."""
+
+
+class StoreError(Exception):
+    """The store cannot be read or written, for instance because its disk is full."""
+
+
+class WorkerLost(Exception):
+    """A process or machine went away in the middle of a job."""
+
+
+def redact(text: str) -> str:
+    """`text` without the credentials in any URI."""
+    return re.sub(r"(?<=://)[^/\s@:]*:[^\s@]*@", "***@", text)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,6 +1,5 @@
 """A trial: a chain of stages, then an evaluation. Finished work is never done twice."""
 
-import time
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,8 +18,9 @@ from raysweep.models import weights
 from raysweep.provenance import code_version
 from raysweep.store import Store
 from raysweep.store.records import StageRecord, Status, TrialRecord
+from raysweep.training.checkpoint import Curves
 from raysweep.training.hardware import uses_bf16
-from raysweep.training.loop import Curves, Progress, train
+from raysweep.training.loop import Progress, train
 from raysweep.training.stage import Stage
 from raysweep.training.validation import validate, validation_names
 from raysweep.world import World
@@ -53,6 +53,11 @@ class Trial:
         score = self.config.ood.score if self.data.ood or self.data.ood_val else None
         return digest(REVISION, self.stages[-1].id, self.data.fingerprints(), score)
 
+    @property
+    def selection_id(self) -> str:
+        """Names all that a search sees of this trial, which test and OOD sets are no part of."""
+        return digest(self.stages[-1].id, self._watched)
+
     def record(self, status: Status) -> TrialRecord:
         earlier = {"pretrain": self.stages[0].data.train.fingerprint} if self.stages[:-1] else {}
         return TrialRecord(
@@ -67,9 +72,13 @@ class Trial:
             origin=self.config.origin,
         )
 
-    def curve_prefix(self, number: int) -> str:
-        """What sets an earlier stage's curves apart from the last one's."""
-        return "pretrain/" if number < len(self.stages) - 1 else ""
+    def earlier_curves(self, store: Store, number: int) -> Curves:
+        """Those of the stages before stage `number`, end to end."""
+        curves: Curves = {}
+        for earlier in filter(None, (store.stage(stage.id) for stage in self.stages[:number])):
+            for name, curve in earlier.curves.items():
+                curves.setdefault(f"pretrain/{name}", []).extend(curve)
+        return curves
 
     def next_stage(self, store: Store) -> int:
         """The first stage to train, or the last if only its evaluation remains."""
@@ -95,23 +104,24 @@ class Trial:
     def _train(
         self, stage: Stage, inference: Inference, store: Store
     ) -> Generator[Progress, None, StageRecord]:
-        network, started = inference.network, time.monotonic()
+        network = inference.network
         if start := stage.start:
             if isinstance(start, Stage):
                 start = weights.parse(start.id, store.weights(start.id))
             network.backbone.load_state_dict(start.fit_to(network.backbone))
-        curves, epoch = yield from train(
-            stage, inference, partial(validate, stage, inference, self.config.ood.score)
+        curves, epoch, seconds = yield from train(
+            stage, inference, partial(validate, stage, inference, self.config.ood.score), store
         )
         hardware = {
             "device": inference.world.hardware,
+            "hosts": ",".join(inference.world.hosts()),
             "precision": "bf16" if inference.bf16 else "fp32",
         }
         trained = StageRecord(
             curves=curves,
             epoch=epoch,
             watched=self._watched,
-            seconds=time.monotonic() - started,
+            seconds=seconds,
             provenance=code_version() | hardware,
         )
         if inference.world.is_chief:
@@ -129,11 +139,9 @@ class Trial:
     def _evaluate(self, inference: Inference, trained: StageRecord, store: Store) -> TrialRecord:
         record, stage, score = self.record("finished"), self.stages[-1], self.config.ood.score
         record.seconds, record.provenance = trained.seconds, trained.provenance
+        record.curves = self.earlier_curves(store, len(self.stages) - 1) | trained.curves
         for earlier in filter(None, (store.stage(s.id) for s in self.stages[:-1])):
-            for name, curve in earlier.curves.items():
-                record.curves.setdefault(f"pretrain/{name}", []).extend(curve)
             record.metrics |= _pretext_figures(earlier.curves)
-        record.curves |= trained.curves
         if trained.watched != self._watched:
             record.curves.pop("val/auroc", None)
 

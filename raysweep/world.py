@@ -1,5 +1,6 @@
 """Where a trial runs: a device, and this process's place among the trial's workers."""
 
+import socket
 from dataclasses import dataclass, field
 
 import torch
@@ -40,6 +41,17 @@ class World:
         if self.size > 1:
             dist.broadcast(tensor, 0)
         return tensor
+
+    def chief_says(self, yes: bool) -> bool:
+        if self.size == 1:
+            return yes
+        return bool(self.from_chief(torch.tensor(int(yes), device=self.device)))
+
+    def hosts(self) -> list[str]:
+        names = [socket.gethostname()] * self.size
+        if self.size > 1:
+            dist.all_gather_object(names, names[0])
+        return sorted(set(names))
 
     def mean(self, rows: Tensor) -> Tensor:
         """The mean of every worker's `rows` [n, D] together."""

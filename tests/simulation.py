@@ -1,6 +1,7 @@
 """Drives a real agenda, store and Optuna with made-up scores in place of training."""
 
 from raysweep import Sweep
+from raysweep.errors import StoreError, WorkerLost
 from raysweep.search.agenda import Agenda
 from raysweep.search.job import Failure
 from raysweep.search.plan import Plan
@@ -44,7 +45,9 @@ def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
             name: [value] * stage.schedule.epochs for name, value in record.metrics.items()
         }
         agenda.store.save_stage(
-            stage.id, StageRecord(curves={}, epoch=1, watched="", seconds=1, provenance={}), b""
+            stage.id,
+            StageRecord(curves={}, epoch=1, watched="", seconds=1, provenance={}),
+            b"weights",
         )
         if stage is trial.stages[-1]:
             agenda.store.save_trial(record)
@@ -62,7 +65,7 @@ def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
                     continue
             except StopIteration:
                 agenda.finish(job, None)
-            except ArithmeticError as error:
+            except (ArithmeticError, StoreError, WorkerLost) as error:
                 agenda.finish(job, Failure.of(error))
             del running[job.trial]
     agenda.close()

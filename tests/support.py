@@ -1,8 +1,12 @@
 """Small datasets, and short ways to run things on them."""
 
 import io
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -79,11 +83,13 @@ def pretrained(tasks, overrides=None):
     return toy({**PRETRAINING, "pretrain.tasks": tasks, **(overrides or {})})
 
 
-def run(config, library, store):
+def run(config, library, store, threads=None):
     """Train and evaluate, and return the trial's record."""
-    trial = Trial.plan(config, library, store)
+    trial, usual = Trial.plan(config, library, store), torch.get_num_threads()
+    torch.set_num_threads(threads or usual)
     while not store.result(trial.id):
         list(trial.run_stage(trial.next_stage(store), store, CPU))
+    torch.set_num_threads(usual)
     return store.result(trial.id)
 
 
@@ -110,3 +116,33 @@ def raysweep(*arguments, code=0, **keywords):
     )
     assert done.returncode == code, done.stderr
     return done
+
+
+@contextmanager
+def started(arguments, **keywords):
+    """A process in a group of its own, which heeds Ctrl-C even if our parent ignores it."""
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        arguments, preexec_fn=heed, start_new_session=True, **pipes | keywords
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return result
+
+
+def mlflow_runs(store, name):
+    from raysweep.tracking import connect
+
+    client = connect(store)
+    experiment = client.get_experiment_by_name(name)
+    return client.search_runs([experiment.experiment_id]) if experiment else []

@@ -5,8 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -15,8 +13,7 @@ import pytest
 from raysweep.cli import main
 from raysweep.cli.loading import bundled_sweeps
 from raysweep.store import Store
-from raysweep.tracking import connect
-from tests.support import TOY, command, options, raysweep
+from tests.support import TOY, command, mlflow_runs, options, raysweep, started, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -32,16 +29,11 @@ def write_sweep(folder, space='{"lorot.weight": tune.uniform(0, 1)}', more="", *
     return file
 
 
-def mlflow_runs(store, name):
-    client = connect(store)
-    return client.search_runs([client.get_experiment_by_name(name).experiment_id])
-
-
 @pytest.fixture
 def in_process(monkeypatch, capsys, root, store):
     """Run the command here, which saves importing torch again. Ray must not start."""
     monkeypatch.setenv("RAYSWEEP_DATA", str(root))
-    monkeypatch.setenv("RAYSWEEP_STORE", str(store.root))
+    monkeypatch.setenv("RAYSWEEP_STORE", str(store.local))
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray started"))
 
     def call(*arguments, code=0):
@@ -57,7 +49,7 @@ def in_process(monkeypatch, capsys, root, store):
 
 def test_a_sweep_from_plan_to_leaderboard_and_mlflow(tmp_path, root, store, in_process):
     file = write_sweep(tmp_path, more='baseline={"train.tasks": "none"}, trials=3, seeds=2')
-    done = raysweep(file, "--data-root", root, "--store", store.root)
+    done = raysweep(file, "--data-root", root, "--store", store.local)
     assert (
         "11 to run" in done.stderr and "baseline" in done.stdout and "Traceback" not in done.stderr
     )
@@ -80,7 +72,7 @@ def test_a_sweep_from_plan_to_leaderboard_and_mlflow(tmp_path, root, store, in_p
     assert json.loads(in_process("trial", result.id, "--json").out)["metrics"] == result.metrics
 
     with subprocess.Popen(
-        command("ui", "--store", store.root), stdout=subprocess.PIPE, text=True
+        command("ui", "--store", store.local), stdout=subprocess.PIPE, text=True
     ) as ui:
         link = ui.stdout.readline()
         children = psutil.Process(ui.pid).children(recursive=True)
@@ -97,18 +89,10 @@ def test_a_sweep_from_plan_to_leaderboard_and_mlflow(tmp_path, root, store, in_p
 def test_ray_stays_on_loopback_curves_arrive_live_and_ctrl_c_leaves_nothing(tmp_path, root, store):
     file = write_sweep(tmp_path, **{"train.epochs": 100_000})
     stock = {name: value for name, value in os.environ.items() if not name.startswith("RAY_ENABLE")}
-    arguments = command(file, "--data-root", root, "--store", store.root)
-    with subprocess.Popen(
-        arguments, stderr=subprocess.PIPE, env=stock, start_new_session=True
-    ) as sweep:
+    arguments = command(file, "--data-root", root, "--store", store.local)
+    with started(arguments, env=stock) as sweep:
         try:
-            deadline, arrived = time.monotonic() + 120, False
-            while not arrived and time.monotonic() < deadline:
-                time.sleep(1)
-                with suppress(AttributeError):  # no experiment yet
-                    arrived = any(
-                        "val/auroc" in run.data.metrics for run in mlflow_runs(store, "mine")
-                    )
+            wait_for(lambda: any("val/auroc" in r.data.metrics for r in mlflow_runs(store, "mine")))
             family = [
                 psutil.Process(sweep.pid),
                 *psutil.Process(sweep.pid).children(recursive=True),
@@ -117,8 +101,8 @@ def test_ray_stays_on_loopback_curves_arrive_live_and_ctrl_c_leaves_nothing(tmp_
             twice = raysweep(*arguments[3:], code=2)
         finally:
             os.killpg(sweep.pid, signal.SIGINT)
-            errors = sweep.communicate(timeout=60)[1].decode()
-    assert arrived and "already running" in twice.stderr
+            errors = sweep.communicate(timeout=60)[1]
+    assert "already running" in twice.stderr
     addresses = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert sweep.returncode == 130 and "Traceback" not in errors
@@ -192,4 +176,4 @@ def test_a_sweep_file_saved_on_windows(in_process, tmp_path):
 
 def test_the_store_is_found_from_the_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("RAYSWEEP_STORE", str(tmp_path))
-    assert Store().root == tmp_path
+    assert Store().local == tmp_path

@@ -14,7 +14,14 @@ from raysweep.store.records import Entry, SweepRecord
 def entry(name, val, test=0.0, seed=0, status="finished", **fields):
     metrics = {"val/accuracy": val, "test/accuracy": test} if status == "finished" else {}
     fields = {"role": "grid", "metrics": metrics} | fields
-    return Entry(trial=f"{name}{seed}", settings={"key": name}, seed=seed, status=status, **fields)
+    return Entry(
+        trial=f"{name}{seed}",
+        stages=[name],
+        settings={"key": name},
+        seed=seed,
+        status=status,
+        **fields,
+    )
 
 
 def board(*entries, objectives=None):
@@ -84,6 +91,6 @@ def test_any_sweep_name_is_stored_safely(store):
 
 
 def test_a_later_format_is_refused(store):
-    (store.root / "sweeps/new.json").write_text('{"format": 99}')
+    (store.local / "sweeps/new.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="from a later raysweep"):
         store.sweep("new")

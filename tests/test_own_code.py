@@ -139,7 +139,7 @@ def test_a_faulty_definition_is_refused(members, message):
 
 @pytest.mark.slow
 def test_own_code_reaches_ray_workers_and_a_stored_trial_finds_it_again(tmp_path, root, store):
-    places = "--data-root", root, "--store", store.root
+    places = "--data-root", root, "--store", store.local
     raysweep(write(tmp_path), *places)
     entries = store.sweep().entries
     assert [(e.settings, e.status) for e in entries] == [
@@ -156,7 +156,7 @@ def test_a_mistake_in_a_task_is_located_before_the_sweep_starts(tmp_path, root, 
         "--data-root",
         root,
         "--store",
-        store.root,
+        store.local,
         code=2,
     )
     assert "my_helpers.py, line 3: NameError" in done.stderr and "Traceback" not in done.stderr

@@ -7,7 +7,7 @@ from ray import tune
 from raysweep import Sweep
 from raysweep.errors import Diverged, InputError
 from raysweep.leaderboard import Leaderboard
-from raysweep.search.cluster import Devices
+from raysweep.search.devices import Devices
 from raysweep.search.forecast import Forecast
 from raysweep.store import Store
 from tests.simulation import agenda_for, by_weight, entries, simulate

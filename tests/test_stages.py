@@ -100,7 +100,7 @@ def started_from(name, library, store, changes=None):
 
 def test_weights_from_a_stage_a_trial_or_its_file(library, store):
     record = run(pretrained("deepcluster"), library, store)
-    names = record.stages[-1], record.id, store.root / f"stages/{record.stages[-1]}.safetensors"
+    names = record.stages[-1], record.id, store.local / f"stages/{record.stages[-1]}.safetensors"
     stages, states = zip(*(started_from(name, library, store) for name in names), strict=True)
     assert len({stage.id for stage in stages}) == 1 and stages[0].model.sobel
     assert torch.equal(

@@ -45,13 +45,13 @@ def log_a_hundred_points(root, name):
 
 def test_eight_processes_start_on_a_fresh_store(store):
     with multiprocessing.get_context("spawn").Pool(8) as pool:
-        pool.starmap(log_a_hundred_points, [(store.root, str(n)) for n in range(8)], chunksize=1)
+        pool.starmap(log_a_hundred_points, [(store.local, str(n)) for n in range(8)], chunksize=1)
     assert [len(history(store, run, "loss")) for run in runs(store).values()] == [100] * 8
 
 
 def test_a_ten_second_lock_loses_nothing(store):
     mirrored(store)
-    with Mirror(store, "sweep") as mirror, sqlite3.connect(store.root / "mlflow.db") as other:
+    with Mirror(store, "sweep") as mirror, sqlite3.connect(store.local / "mlflow.db") as other:
         other.execute("BEGIN EXCLUSIVE")
         mirror.show(Snapshot("a", record(curves={"loss": [3, 2, 1]})))
         time.sleep(10)
@@ -67,7 +67,7 @@ def test_a_long_value_is_shortened_marked_and_saved_whole(tmp_path):
     assert run.data.params["classes"].endswith("[shortened: see params/classes.txt]")
     saved = connect(store).download_artifacts(run.info.run_id, "params/classes.txt", str(tmp_path))
     assert Path(saved).read_text() == ", ".join(classes)
-    assert (store.root / "mlflow.db").exists()
+    assert (store.local / "mlflow.db").exists()
 
 
 def test_names_statuses_and_repeats(store):

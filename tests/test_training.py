@@ -32,7 +32,8 @@ EVERY_TASK = [
 def first_step(library, changes):
     stage = Trial.plan(toy(changes), library).stages[-1]
     step = Step(stage, stage.build_network(CPU.device), CPU)
-    step.begin_epoch(0)
+    step.enter_training_mode()
+    step.prepare(0, 0, 1)
     return step, next(feed.Feed(stage.data.train, CPU.device).batches([np.arange(12)]))
 
 

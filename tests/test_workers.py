@@ -7,7 +7,8 @@ from ray import tune
 
 from raysweep import Sweep
 from raysweep.search.agenda import Agenda
-from raysweep.search.cluster import Devices, private_ray
+from raysweep.search.connection import private_ray
+from raysweep.search.devices import Devices
 from raysweep.search.plan import Plan
 from raysweep.search.tuning import work_through
 from tests.support import pretrained, run, toy, weights
@@ -19,7 +20,7 @@ DEVICES = Devices(cpus=4, gpus=0, memory=16 << 30)
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    with private_ray(DEVICES):
+    with private_ray(DEVICES, for_train=True):
         yield
 
 

@@ -4,11 +4,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Any
 
-from raysweep.cli.output import sweep_name
 from raysweep.config import Config, Overrides
-from raysweep.data.library import Library
 from raysweep.errors import InputError, unknown
 from raysweep.provenance import PACKAGE
 from raysweep.recipes import RECIPES
@@ -16,9 +14,6 @@ from raysweep.recipes.demo import shrink
 from raysweep.search.sweep import Sweep
 from raysweep.store import Store
 from raysweep.usercode import blame
-
-if TYPE_CHECKING:
-    from raysweep.search.plan import Plan
 
 
 def bundled_sweeps() -> dict[str, Path]:
@@ -29,7 +24,7 @@ def bundled_sweeps() -> dict[str, Path]:
     return {file.stem: file for file in folder.glob("*.py")}
 
 
-def load_sweep(what: str) -> Sweep:
+def load_sweep(what: str, **budget: Any) -> Sweep:
     file = Path(what) if Path(what).is_file() else bundled_sweeps().get(what)
     if file is None:
         raise InputError(
@@ -46,22 +41,8 @@ def load_sweep(what: str) -> Sweep:
         raise InputError(blame(error) or f"{file}: {type(error).__name__}: {error}") from None
     if not isinstance(sweep := getattr(module, "sweep", None), Sweep):
         raise InputError(f"{file} must define `sweep = Sweep(...)`.")
-    return replace(sweep, config=replace(sweep.config, origin=str(file)))
-
-
-def load_plan(
-    what: str,
-    pins: Overrides,
-    demo: bool,
-    data_root: Path | None,
-    store: Store,
-    **budget: int | None,
-) -> "Plan":
-    from raysweep.search.plan import Plan
-
     given = {name: count for name, count in budget.items() if count}
-    sweep = replace(load_sweep(what), **given)  # type: ignore[arg-type]
-    return Plan(sweep_name(what, demo), sweep, Library(data_root), store, pins, demo)
+    return replace(sweep, config=replace(sweep.config, origin=str(file)), **given)
 
 
 def load_config(what: str, pins: Overrides, demo: bool, store: Store) -> Config:

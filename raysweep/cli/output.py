@@ -1,7 +1,5 @@
 """Results, on stdout."""
 
-from pathlib import Path
-
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
@@ -9,17 +7,7 @@ from rich.table import Table as RichTable
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.formats import FORMATS
 from raysweep.leaderboard.table import tabulate
-from raysweep.store import Store
 from raysweep.store.records import SweepRecord
-
-
-def sweep_name(what: str, demo: bool) -> str:
-    name = Path(what).name.removesuffix(".py")
-    return f"{name.removesuffix('-demo')}-demo" if demo else name
-
-
-def stored_sweep(store: Store, what: str | None, demo: bool) -> SweepRecord:
-    return store.sweep(sweep_name(what, demo) if what else None)
 
 
 def print_leaderboard(sweep: SweepRecord, format: str = "table") -> None:

@@ -1,15 +1,15 @@
 """The trial command. On one device it trains in this process, so a debugger works."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 from raysweep.cli.output import print_table
 from raysweep.config import Config
 from raysweep.console import progress_bars, stderr
 from raysweep.data.library import Library
 from raysweep.leaderboard.table import heading
-from raysweep.search.job import Failure, Job, extend_curves
+from raysweep.search.job import Attempt, Failure, Job
 from raysweep.store import Store
 from raysweep.store.records import TrialRecord
 from raysweep.tracking.mirror import Mirror, Snapshot
@@ -18,7 +18,9 @@ from raysweep.trial import Trial
 from raysweep.world import World
 
 
-def run_trial(config: Config, library: Library, store: Store, demo: bool, as_json: bool) -> None:
+def run_trial(
+    config: Config, library: Library, store: Store, address: str | None, demo: bool, as_json: bool
+) -> None:
     targets = library.targets(config.data) if config.train_tasks() else []
     if len(targets) > 1:
         stderr.print(f"Holding out {targets[0]}. Choose another with --set data.target=NAME.")
@@ -30,48 +32,57 @@ def run_trial(config: Config, library: Library, store: Store, demo: bool, as_jso
     name = f"{chain} on {source}, seed {config.run.seed}"
     stderr.print(f"Trial {trial.id}: {name}", style="bold")
     with Mirror(store, "trials-demo" if demo else "trials") as mirror:
-        live = Snapshot(name, trial.record("running"))
         while not (result := store.result(trial.id)):
-            _run_next_stage(trial, library, store, mirror, live)
+            attempt = Attempt(trial, Job.next_of(trial, store))
+            reports = _reports(attempt, library, store, address)
+            _follow(attempt, reports, store, lambda record: mirror.show(Snapshot(name, record)))
         mirror.show(Snapshot(name, result))
     _print_result(result, as_json)
 
 
-def _run_next_stage(
-    trial: Trial, library: Library, store: Store, mirror: Mirror, live: Snapshot
+def _follow(
+    attempt: Attempt, reports: Iterator[Progress], store: Store, show: Callable[[TrialRecord], None]
 ) -> None:
-    job = Job.next_of(trial, store)
-    label = trial.stages[job.stage].label
-    store.save_trial(live.record)
-    mirror.show(live)
+    label, record = attempt.trial.stages[attempt.job.stage].label, attempt.record
+    attempt.begin(store)
+    show(record)
     try:
         with progress_bars() as bars:
             bar = bars.add_task(label, total=None)
-            for progress in _reports(job, library, store):
+            for progress in reports:
+                attempt.note(progress, store)
                 bars.update(bar, completed=progress.epochs_done, total=progress.epochs)
                 if progress.metrics:
-                    extend_curves(live.record, progress, trial.curve_prefix(job.stage))
-                    mirror.show(live)
+                    show(record)
                     stderr.print(_epoch_line(label, progress))
     except BaseException as error:
         failure = Failure.of(error)
-        record = replace(live.record, status=failure.status, error=failure.reason)
-        mirror.show(replace(live, record=record))
+        record.status, record.error = failure.status, failure.reason
+        show(record)
         store.save_trial(record)
         raise
 
 
-def _reports(job: Job, library: Library, store: Store) -> Iterator[Progress]:
-    if job.workers == 1:
+def _reports(
+    attempt: Attempt, library: Library, store: Store, address: str | None
+) -> Iterator[Progress]:
+    job = attempt.job
+    if job.workers == 1 and not address:
         yield from job.run(library, store, World())
         return
-    from raysweep.search.cluster import Devices, private_ray, send_users_code
+    from raysweep.search.connection import private_ray, send_users_code
+    from raysweep.search.devices import Devices
+    from raysweep.search.nodes import check_machines, joined_cluster
     from raysweep.search.workers import run_on_workers
 
-    devices = Devices.here()
-    devices.check(job.workers)
-    send_users_code(job.config.origin)
-    with private_ray(devices):
+    with ExitStack() as stack:
+        devices = stack.enter_context(joined_cluster(address)) if address else Devices.here()
+        devices.check(job.workers)
+        send_users_code(job.config.origin)
+        if address:
+            check_machines([attempt.trial], library, store)
+        else:
+            stack.enter_context(private_ray(devices, for_train=True))
         yield from run_on_workers(job, library, store, devices.per_worker(job.workers, 1))
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from raysweep.data.catalog import locate
 from raysweep.data.dataset import Dataset
@@ -14,14 +13,15 @@ from raysweep.data.readers import EXPECTED
 from raysweep.data.sampling import canonical, limited
 from raysweep.data.settings import EACH, DataSettings
 from raysweep.data.splits import WITHHELD, ImageSet, Splits, evaluation_part, partition
-from raysweep.errors import InputError
+from raysweep.errors import InputError, MissingData
+from raysweep.files import Folder, cache_folder, is_uri, open_files
 
 
 class Library:
     """The datasets under one root. Each is opened once, and taken not to change afterwards."""
 
     def __init__(self, root: str | Path | None = None) -> None:
-        self.root = Path(root or os.environ.get("RAYSWEEP_DATA") or "data").expanduser().resolve()
+        self.root = open_files(root or os.environ.get("RAYSWEEP_DATA") or "data")
         self.here = Path.cwd()  # Ray's workers run elsewhere
         self._datasets: dict[str, Dataset] = {}
         self._splits: dict[tuple[DataSettings, bool], Splits] = {}
@@ -31,9 +31,8 @@ class Library:
 
     def dataset(self, source: str) -> Dataset:
         if source not in self._datasets:
-            cache = Path(os.environ.get("RAYSWEEP_CACHE") or user_cache_path("raysweep"))
-            reader = locate(source, self.root, self.here)
-            self._datasets[source] = Dataset(source, reader, self.here / cache)
+            reader = locate(source, self._local_root(source), self.here)
+            self._datasets[source] = Dataset(source, reader, cache_folder())
         return self._datasets[source]
 
     def path(self, name: str) -> Path:
@@ -55,6 +54,19 @@ class Library:
         if (settings, labelled) not in self._splits:
             self._splits[settings, labelled] = self._split(settings, labelled)
         return self._splits[settings, labelled]
+
+    def _local_root(self, source: str) -> Path:
+        """The root on this machine. From a bucket, the source's folder is copied first."""
+        if is_uri(source):
+            raise InputError(
+                f"{source} is a URI. Pass its parent as --data-root, and give its name."
+            )
+        if isinstance(self.root, Folder) or source.startswith(("demo_", "/", "~", ".")):
+            return self.root.local
+        try:
+            return self.root.copy_here(Path(source).parts[0]) or self.root.local
+        except OSError as error:
+            raise MissingData(f"Cannot fetch {source} from {self.root.location}: {error}") from None
 
     def _split(self, settings: DataSettings, labelled: bool) -> Splits:
         _check_ood_names(settings)

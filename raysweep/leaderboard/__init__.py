@@ -151,3 +151,12 @@ def describe(settings: Mapping[str, Value]) -> str:
 
 def short(value: Value) -> str:
     return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)
+
+
+def run_name(entry: Entry) -> str:
+    # Without their sections, names fit MLflow's narrow column.
+    brief = {key.rpartition(".")[2]: value for key, value in entry.settings.items()}
+    settings = describe(brief if len(brief) == len(entry.settings) else entry.settings)
+    settings = "baseline" if entry.role == "baseline" else settings
+    parts = [settings, entry.target and f"target {entry.target}", f"seed {entry.seed}"]
+    return ", ".join(filter(None, parts))

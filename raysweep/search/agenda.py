@@ -1,11 +1,14 @@
 """Who trains what next. It knows nothing of Ray, and only the driver has one."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from raysweep.leaderboard.selection import signed
+from raysweep.errors import StoreError
+from raysweep.leaderboard.retention import expendable
 from raysweep.search.fold import Fold
-from raysweep.search.job import Failure, Job, extend_curves
+from raysweep.search.job import Attempt, Failure, Job
 from raysweep.search.plan import Plan
 from raysweep.search.space import Search
 from raysweep.store.records import Entry, Status, SweepRecord, TrialRecord
@@ -14,41 +17,32 @@ from raysweep.trial import Trial
 
 # So many failures with one reason, and no success, mean that the sweep itself is broken.
 FAILURES_BEFORE_GIVING_UP = 3
+SECONDS_BETWEEN_SAVES = 2
+FINISHES_BETWEEN_TIDYING = 50
+
+Watcher = Callable[[Entry, TrialRecord, Progress | None], None]
 
 
 @dataclass
-class Open:
-    """A trial that has not ended."""
+class Open(Attempt):
+    """A trial of the sweep that has not ended."""
 
-    entry: Entry
-    trial: Trial
-    job: Job
-    record: TrialRecord
-
-    @property
-    def stage_id(self) -> str:
-        return self.trial.stages[self.job.stage].id
+    entry: Entry = field(kw_only=True)
 
     def priority(self) -> tuple[int, bool]:
         """First the stages that others wait for, then a search. Fixed trials fill idle devices."""
         return self.job.stage - len(self.trial.stages), self.entry.role != "search"
 
 
-Watcher = Callable[[Entry, TrialRecord, Progress | None], None]
-
-
-@dataclass
 class Agenda:
-    plan: Plan
-    watchers: list[Watcher] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        sweep, self.store = self.plan.sweep, self.plan.store
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.store = plan, plan.store
+        self.watchers: list[Watcher] = []
         self.record = SweepRecord(
-            name=self.plan.name,
-            objectives=sweep.objectives,
-            config=self.plan.base.effective(),
-            per=sweep.ranked_apart,
+            name=plan.name,
+            objectives=plan.sweep.objectives,
+            config=plan.base.effective(),
+            per=plan.sweep.ranked_apart,
         )
         self.fatal_error = ""
         self._known: set[str] = set()
@@ -56,6 +50,7 @@ class Agenda:
         self._running: dict[str, Open] = {}  # by stage, so that no stage is trained twice at once
         self._failed_stages: dict[str, Failure] = {}
         self._folds: dict[str, Fold] = {}
+        self._saved, self._finishes = 0.0, 0
 
     def load(self) -> None:
         """Take over whatever an earlier run left that still applies."""
@@ -75,13 +70,16 @@ class Agenda:
         self._next_ready(slots=1)
 
     @property
-    def is_busy(self) -> bool:
-        return bool(self._running)
+    def running(self) -> int:
+        return len(self._running)
 
     @property
     def is_concluded(self) -> bool:
         """Whether every search has chosen its finalists."""
         return all(fold.concluded for fold in self._folds.values())
+
+    def is_running(self, job: Job) -> bool:
+        return any(running.trial.id == job.trial for running in self._running.values())
 
     def waiting_trials(self) -> list[Trial]:
         return [waiting.trial for waiting in self._waiting.values()]
@@ -93,69 +91,72 @@ class Agenda:
 
     def start(self, workers: int, slots: int) -> Job | None:
         """The next job for `workers` devices, if one is ready and fewer than `slots` run."""
-        if len(self._running) >= slots or not (ready := self._next_ready(slots, workers)):
-            return None
-        self._running[ready.stage_id] = self._waiting.pop(ready.trial.id)
-        self._set_status(ready, "running")
-        self.save()
-        return ready.job
+        with self._stopping_if_the_store_fails():
+            if self.running < slots and (ready := self._next_ready(slots, workers)):
+                ready.begin(self.store)
+                self._running[ready.stage_id] = self._waiting.pop(ready.trial.id)
+                ready.entry.status, ready.entry.history = "running", []
+                self._notify(ready.entry, ready.record)
+                # A suggestion exists nowhere else, so it must be on record before it runs.
+                self._save(now=ready.entry.role == "search")
+                return ready.job
+        return None
 
     def report(self, job: Job, progress: Progress) -> bool:
         """Note a job's progress, and say whether it should go on."""
         running = self._find(job)
-        extend_curves(running.record, progress, running.trial.curve_prefix(job.stage))
-        self._notify(running.entry, running.record, progress)
-        searching = running.entry.role == "search" and job.stage == len(running.trial.stages) - 1
-        if searching and progress.metrics:
-            fold = self._folds[running.entry.target]
-            if fold.should_prune(running.entry, progress.epochs, progress.metrics):
+        with self._stopping_if_the_store_fails():
+            running.note(progress, self.store)
+            self._notify(running.entry, running.record, progress)
+            self._save()
+            fold = self._folds[running.entry.target] if running.entry.role == "search" else None
+            if fold and running.is_last_stage and fold.should_prune(running.entry, progress):
                 self._end(self._running.pop(running.stage_id), "pruned")
-                return False
-        return True
+        if self.fatal_error and self.is_running(job):
+            self._suspend(running, "killed")
+        return self.is_running(job)
 
     def finish(self, job: Job, failure: Failure | None) -> None:
-        done = self._running.pop(self._find(job).stage_id)
-        sharing = [other for other in self._waiting.values() if other.stage_id == done.stage_id]
-        if failure:
-            self._failed_stages[done.stage_id] = failure
-            self._end(done, failure.status, failure.reason)
-            self._give_up_if_all_fail()
-        elif result := self.store.result(job.trial):
-            self._settle(done.entry, result)
-        else:
-            self._waiting = {job.trial: done} | self._waiting
-            sharing.append(done)
-            self._set_status(done, "waiting")
-        for other in sharing:
-            other.job = Job.next_of(other.trial, self.store)
-        self.save()
+        done = self._find(job)
+        stage = done.stage_id
+        with self._stopping_if_the_store_fails():
+            if failure is None and not self.store.stage(stage):
+                failure = Failure("failed", f"its machine does not share the store {self.store}")
+            if failure and failure.is_fatal:
+                self.fatal_error = failure.reason
+                self._suspend(done, "killed")
+            elif failure and done.deserves_another_try(failure):
+                self._suspend(done, "waiting")
+            elif failure:
+                self._failed_stages[stage] = failure
+                self._end(self._running.pop(stage), failure.status, failure.reason)
+                self._give_up_if_all_fail()
+            else:
+                self._advance_past(done)
+            self._save()
 
     def close(self) -> None:
-        """Mark whatever still runs as killed."""
-        while self._running:
-            self._set_status(self._running.popitem()[1], "killed")
-        for fold in self._folds.values():
-            if fold.exhausted:
-                self._note(
-                    f"The space holds only {len(fold)} distinct trials, so the search ended early."
-                )
-        self.save()
-
-    def save(self) -> None:
-        self.store.save_sweep(self.record)
+        """Mark whatever still runs as killed, and delete weights that the sweep need not keep."""
+        with self._stopping_if_the_store_fails():
+            for running in list(self._running.values()):
+                self._suspend(running, "killed")
+            for fold in self._folds.values():
+                if fold.exhausted:
+                    self._note(
+                        f"The space holds only {len(fold)} distinct trials, so the search ended."
+                    )
+            self._save(now=True)
+            complete = self.is_concluded and not self._waiting
+            self._tidy(self.plan.sweep.keep if complete else None)
 
     def _next_ready(self, slots: int, workers: int | None = None) -> Open | None:
         while not self.fatal_error:
-            for waiting in list(self._waiting.values()):
+            for waiting in list(self._waiting.values()) if self._failed_stages else ():
                 if failure := self._failed_stages.get(waiting.stage_id):
                     self._end(self._waiting.pop(waiting.trial.id), failure.status, failure.reason)
             if not self._advance_searches(slots):
-                ready = (
-                    waiting
-                    for waiting in self._waiting.values()
-                    if waiting.stage_id not in self._running
-                    and workers in (None, waiting.job.workers)
-                )
+                free = (w for w in self._waiting.values() if w.stage_id not in self._running)
+                ready = (waiting for waiting in free if workers in (None, waiting.job.workers))
                 return min(ready, key=Open.priority, default=None)
         return None
 
@@ -172,7 +173,7 @@ class Agenda:
             return
         self._known.add(trial.id)
         self.record.entries.append(entry)
-        for note in trial.data.notes:
+        for note in trial.record("waiting").notes:
             self._note(f"Target {entry.target}: {note}" if entry.target else note)
 
         earlier = self.store.trial(trial.id)
@@ -180,24 +181,40 @@ class Agenda:
         if entry.status == "pruned" or (earlier and earlier.status in ("finished", "diverged")):
             record = earlier or trial.record("pruned")
             if entry.role == "search":
-                entry.history = entry.history if entry.status == "pruned" else self._history(record)
-                self._folds[entry.target].replay(entry, trial.stages[-1].schedule.epochs)
+                self._folds[entry.target].replay(entry, record, trial.stages[-1].schedule.epochs)
             self._settle(entry, record)
         else:
-            entry.status, entry.error, entry.history = "waiting", "", []
-            job = Job.next_of(trial, self.store)
-            self._waiting[trial.id] = Open(entry, trial, job, trial.record("waiting"))
+            entry.status, entry.error = "waiting", ""
+            self._waiting[trial.id] = Open(trial, Job.next_of(trial, self.store), entry=entry)
 
-    def _history(self, record: TrialRecord) -> list[list[float]]:
-        objectives = self.record.objectives
-        epochs = zip(*(record.curves.get(name, []) for name in objectives), strict=False)
-        return [signed(dict(zip(objectives, values, strict=True)), objectives) for values in epochs]
+    def _advance_past(self, done: Open) -> None:
+        """After a stage: its trial ends or waits for the next one, as do others that share it."""
+        stage = done.stage_id
+        if result := self.store.result(done.trial.id):
+            self._settle(self._running.pop(stage).entry, result)
+        else:
+            self._suspend(done, "waiting")
+        for waiting in self._waiting.values():
+            if waiting.stage_id == stage:
+                waiting.job = Job.next_of(waiting.trial, self.store)
+        self._finishes += 1
+        if self._finishes % FINISHES_BETWEEN_TIDYING == 0:
+            self._tidy(None)
+
+    def _suspend(self, running: Open, status: Status) -> None:
+        self._waiting[running.trial.id] = self._running.pop(running.stage_id)
+        running.entry.status = running.record.status = status
+        self._notify(running.entry, running.record)
+        with self._stopping_if_the_store_fails():
+            self.store.save_trial(running.record)
 
     def _end(self, ended: Open, status: Status, error: str = "") -> None:
         ended.record.status, ended.record.error = status, error
-        self.store.save_trial(ended.record)
         self._settle(ended.entry, ended.record)
-        self.save()
+        self._save(now=True)
+        self.store.save_trial(ended.record)
+        if status != "failed":  # a failed trial is tried again, from where it was
+            self.store.delete_checkpoints(ended.stage_id)
 
     def _settle(self, entry: Entry, record: TrialRecord) -> None:
         if entry.status != "pruned":
@@ -205,20 +222,29 @@ class Agenda:
             entry.metrics, entry.seconds = record.metrics, record.seconds
         if entry.role == "search":
             self._folds[entry.target].close(entry)
-        if entry.status != "pruned":
-            entry.history = []  # the trial's own record has the curves
-        self._notify(entry, record, None)
-
-    def _set_status(self, changed: Open, status: Status) -> None:
-        changed.entry.status = changed.record.status = status
-        self.store.save_trial(changed.record)
-        self._notify(changed.entry, changed.record, None)
+        self._notify(entry, record)
 
     def _give_up_if_all_fail(self) -> None:
         reasons = [f.reason for f in self._failed_stages.values() if f.status == "failed"]
         worked = any(entry.status in ("finished", "pruned") for entry in self.record.entries)
         if not worked and len(reasons) >= FAILURES_BEFORE_GIVING_UP and len(set(reasons)) == 1:
-            self.fatal_error = reasons[0]
+            self.fatal_error = f"Every trial fails alike. {reasons[0]}"
+
+    def _save(self, now: bool = False) -> None:
+        if now or time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES:
+            self.store.save_sweep(self.record)
+            self._saved = time.monotonic()
+
+    def _tidy(self, keep: int | None) -> None:
+        for stage in expendable(self.store, self.record, keep):
+            self.store.delete_stage(stage)
+
+    @contextmanager
+    def _stopping_if_the_store_fails(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self.fatal_error = self.fatal_error or str(error)
 
     def _find(self, job: Job) -> Open:
         return next(running for running in self._running.values() if running.trial.id == job.trial)
@@ -227,6 +253,6 @@ class Agenda:
         if note not in self.record.notes:
             self.record.notes.append(note)
 
-    def _notify(self, entry: Entry, record: TrialRecord, progress: Progress | None) -> None:
+    def _notify(self, entry: Entry, record: TrialRecord, progress: Progress | None = None) -> None:
         for watch in self.watchers:
             watch(entry, record, progress)

@@ -9,7 +9,8 @@ from raysweep.leaderboard.selection import best_first, signed
 from raysweep.search.plan import Plan, Planned
 from raysweep.search.space import Search
 from raysweep.search.study import Study, Suggestion
-from raysweep.store.records import Entry
+from raysweep.store.records import Entry, TrialRecord
+from raysweep.training.loop import Progress
 
 
 class Fold:
@@ -36,8 +37,13 @@ class Fold:
                 same, trial = self._plan.searched(entry.params, self.target)
             except InputError:
                 continue
-            if trial.id == entry.trial and trial.id not in self._entries and self._has_budget:
-                entry.params, entry.settings = same.params, same.settings
+            if (
+                same.selection == entry.selection
+                and trial.id not in self._entries
+                and self._has_budget
+            ):
+                # With other test sets it is another trial, which needs only its evaluation.
+                entry.trial, entry.params, entry.settings = trial.id, same.params, same.settings
                 self._entries[trial.id] = entry
                 self._open[entry] = self._study.insist(entry.params, entry.params in self._start)
                 yield entry, trial
@@ -60,18 +66,25 @@ class Fold:
         self.concluded = True
         return self._finalists()
 
-    def should_prune(self, entry: Entry, epochs: int, metrics: Mapping[str, float]) -> bool:
-        entry.history.append(signed(metrics, self._objectives))
-        done = len(entry.history) / epochs
+    def should_prune(self, entry: Entry, progress: Progress) -> bool:
+        if not progress.metrics:
+            return False
+        entry.history.append(signed(progress.metrics, self._objectives))
+        done = progress.epochs_done / progress.epochs
         return self._study.should_prune(self._open[entry], done, entry.history[-1])
 
-    def replay(self, entry: Entry, epochs: int) -> None:
-        """Show the pruner the curve of a trial that ran earlier."""
-        for epoch, values in enumerate(entry.history, 1):
+    def replay(self, entry: Entry, record: TrialRecord, epochs: int) -> None:
+        """Show the pruner the curves of a trial that ran earlier."""
+        curves = [record.curves.get(name, []) for name in self._objectives]
+        points = (dict(zip(self._objectives, v, strict=True)) for v in zip(*curves, strict=False))
+        recorded = [signed(point, self._objectives) for point in points]
+        for epoch, values in enumerate(entry.history if entry.status == "pruned" else recorded, 1):
             self._study.should_prune(self._open[entry], epoch / epochs, values)
 
     def close(self, entry: Entry) -> None:
         suggestion = self._open.pop(entry)
+        if entry.status != "pruned":
+            entry.history = []  # the trial's own record has the curves
         if entry.status == "finished":
             self._study.tell(suggestion, signed(entry.metrics, self._objectives))
         elif entry.status == "failed":

@@ -7,7 +7,7 @@ import torch
 
 from raysweep.hashing import digest
 from raysweep.search.agenda import Agenda
-from raysweep.search.cluster import Devices
+from raysweep.search.devices import Devices
 from raysweep.search.space import Search
 from raysweep.training.stage import Stage
 from raysweep.training.timing import seconds_per_epoch

@@ -75,7 +75,14 @@ class Plan:
         trial, effective = Trial.plan(config, self.library, self.store), config.effective()
         keys = (*self.sweep.ranked_apart, *overrides)
         settings = {key: effective[key] for key in keys if key in effective}
-        entry = Entry(trial=trial.id, role=role, settings=settings, seed=seed, target=target)
+        entry = Entry(
+            trial=trial.id,
+            stages=[stage.id for stage in trial.stages],
+            role=role,
+            settings=settings,
+            seed=seed,
+            target=target,
+        )
         return entry, trial
 
     def on_every_seed(self, role: Role, overrides: Overrides, target: str) -> Iterator[Planned]:
@@ -85,7 +92,7 @@ class Plan:
         assert isinstance(self.space, Search)
         used, overrides = self.space.at(params)
         entry, trial = self.entry("search", overrides, self.base.run.seed, target)
-        entry.params = used
+        entry.params, entry.selection = used, trial.selection_id
         return entry, trial
 
     @cached_property

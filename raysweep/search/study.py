@@ -65,7 +65,7 @@ class Study:
         """
         suggestion.best = list(map(max, values, suggestion.best or values))
         percent = int(round(100 * done, 6))
-        if percent == suggestion.percent:
+        if percent <= suggestion.percent:  # a resumed trial reports its earlier epochs again
             return False
         suggestion.percent, verdicts = percent, []
         for rival, value in zip(suggestion.rivals, suggestion.best, strict=False):

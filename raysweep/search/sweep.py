@@ -27,11 +27,12 @@ class Sweep:
     start: Sequence[Overrides] = ()
     finalists: int = 3
     prune_after: float | None = 0.3
+    keep: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.config, Config):
             raise InputError("A Sweep's first argument is a recipe's result: recipes.lorot_ood().")
-        for name in ("trials", "seeds", "finalists"):
+        for name in ("trials", "seeds", "finalists", *["keep"] * (self.keep is not None)):
             if not isinstance(count := getattr(self, name), int) or count < 1:
                 raise InputError(f"{name} must be a whole number of at least 1, not {count!r}.")
         if self.prune_after is not None and not 0.01 <= self.prune_after < 1:

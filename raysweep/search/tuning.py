@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Generator
 from typing import Any
 from unittest.mock import patch
@@ -12,13 +13,16 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from raysweep.console import stderr
 from raysweep.data.library import Library
 from raysweep.search.agenda import Agenda
-from raysweep.search.cluster import Devices, send_users_code
+from raysweep.search.devices import Devices
 from raysweep.search.job import Failure, Job
 from raysweep.store import Store
 from raysweep.training.loop import Progress
 from raysweep.world import World
+
+SECONDS_BETWEEN_LOOKS = 5
 
 # The store is our record and we draw the progress, so Tune keeps and prints nothing.
 QUIET_TUNE = {
@@ -35,14 +39,14 @@ def work_through(agenda: Agenda, devices: Devices, trials: int) -> None:
 
     Tune does not count Train's workers, so jobs of unlike size in one round could deadlock.
     """
-    send_users_code(agenda.plan.base.origin)
     while workers := agenda.workers_needed():
         devices.check(workers)
         slots = devices.slots(workers, trials)
-        _run_round(agenda, workers, slots, devices.per_worker(workers, slots))
+        _run_round(agenda, devices, workers, slots)
 
 
-def _run_round(agenda: Agenda, workers: int, slots: int, resources: dict[str, float]) -> None:
+def _run_round(agenda: Agenda, devices: Devices, workers: int, slots: int) -> None:
+    resources = devices.per_worker(workers, slots)
     runner = tune.with_parameters(
         _Runner, library=agenda.plan.library, store=agenda.store, resources=resources
     )
@@ -56,7 +60,7 @@ def _run_round(agenda: Agenda, workers: int, slots: int, resources: dict[str, fl
         tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([own])),
             tune_config=tune.TuneConfig(
-                search_alg=_Dispatcher(agenda, workers, slots),
+                search_alg=_Dispatcher(agenda, devices, workers, slots),
                 scheduler=_Referee(agenda),
                 num_samples=-1,
                 reuse_actors=True,
@@ -73,6 +77,8 @@ def _run_round(agenda: Agenda, workers: int, slots: int, resources: dict[str, fl
 class _Runner(tune.Trainable):
     """Each of Tune's steps advances a job to its next report."""
 
+    _poisoned = False
+
     def setup(  # type: ignore[override]
         self, config: dict[str, Job], library: Library, store: Store, resources: dict[str, float]
     ) -> None:
@@ -86,11 +92,15 @@ class _Runner(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._poisoned:
+            os._exit(1)  # the job is tried again in a new process
         try:
             return {"progress": next(self._reports)}
         except StopIteration:
             return {"failure": None}
         except Exception as error:
+            # After a device's error, nothing in this process can use it again.
+            self._poisoned = isinstance(error, torch.AcceleratorError)
             return {"failure": Failure.of(error)}
 
     def cleanup(self) -> None:
@@ -113,14 +123,25 @@ class _Unsaved:
 
 
 class _Dispatcher(_Unsaved, Searcher):
-    def __init__(self, agenda: Agenda, workers: int, slots: int) -> None:
+    def __init__(self, agenda: Agenda, devices: Devices, workers: int, slots: int) -> None:
         super().__init__()
-        self._agenda, self._workers, self._slots = agenda, workers, slots
+        self._agenda, self._devices, self._workers, self._slots = agenda, devices, workers, slots
+        self._looked, self._awaited = time.monotonic(), 0
 
     def suggest(self, trial_id: str) -> Any:
         if job := self._agenda.start(self._workers, self._slots):
             return {"job": job}
-        return None if self._agenda.is_busy else Searcher.FINISHED
+        if self._devices.on_cluster and time.monotonic() - self._looked > SECONDS_BETWEEN_LOOKS:
+            self._say_what_is_awaited()
+        return None if self._agenda.running else Searcher.FINISHED
+
+    def _say_what_is_awaited(self) -> None:
+        now = Devices.of_cluster(scaled_up=False)
+        present = now.gpus if self._devices.gpus else now.cpus
+        awaited = max(0, self._agenda.running * self._workers - present)
+        if awaited and awaited != self._awaited:
+            stderr.print(f"Waiting for the cluster to add {self._devices.describe(awaited)}.")
+        self._looked, self._awaited = time.monotonic(), awaited
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The referee has already told the agenda."""
@@ -144,5 +165,6 @@ class _Referee(_Unsaved, FIFOScheduler):
         return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
-        reason = "its process died, most likely for lack of memory"
-        self._agenda.finish(trial.config["job"], Failure("failed", reason))
+        reason = "its process kept dying, most likely for lack of memory"
+        if self._agenda.is_running(trial.config["job"]):  # or it died while being stopped
+            self._agenda.finish(trial.config["job"], Failure("failed", reason, is_loss=True))

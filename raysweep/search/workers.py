@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +14,10 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysweep.data.library import Library
-from raysweep.errors import Diverged
+from raysweep.errors import Diverged, InputError, StoreError, WorkerLost
 from raysweep.search.job import Job
 from raysweep.store import Store
 from raysweep.training.loop import Progress
@@ -30,7 +32,10 @@ def run_on_workers(
     Stopping a Train run from outside leaks them, and Train's own reports take two seconds each.
     """
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"
-    reports, answers = (Queue(actor_options={"num_cpus": 0}) for _ in range(2))
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    reports, answers = (
+        Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here}) for _ in range(2)
+    )
     with tempfile.TemporaryDirectory(prefix="raysweep-") as scratch, ThreadPoolExecutor(1) as pool:
         # torch's usual meeting point listens on every interface, which a private Ray must not.
         private = ray.util.get_node_ip_address() == "127.0.0.1"
@@ -55,12 +60,14 @@ def run_on_workers(
                 yield report
                 if report.metrics:
                     answers.put(True)
-        finally:
-            answers.put(False)
-        try:
             fit.result()
-        except ray.train.WorkerGroupError as error:
-            raise next(iter(error.worker_failures.values()), error) from error
+        except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
+            # When one worker dies the others fail too, so the first error says little of the cause.
+            cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
+            raise WorkerLost(f"a worker stopped: {str(cause).strip().splitlines()[-1]}") from error
+        finally:
+            with suppress(ray.exceptions.RayError):
+                answers.put(False)
 
 
 @dataclass(frozen=True)
@@ -84,15 +91,14 @@ class _Work:
             for progress in self.job.run(self.library, self.store, world):
                 if world.is_chief:
                     self.reports.put(progress)
-                if progress.metrics:
-                    go_on = torch.tensor(
-                        int(world.is_chief and self.answers.get()), device=world.device
-                    )
-                    if not world.from_chief(go_on):
-                        break
+                if progress.metrics and not world.chief_says(world.is_chief and self.answers.get()):
+                    break
         except Diverged as error:  # every worker finds it at the same point
             if world.is_chief:
                 self.reports.put(error)
+        except (StoreError, InputError) as error:
+            self.reports.put(error)
+            raise
         if self.meeting:
             dist.destroy_process_group()
 

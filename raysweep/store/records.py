@@ -40,6 +40,7 @@ class Entry:
     """A trial's place in a sweep."""
 
     trial: str
+    stages: list[str]
     role: Role
     settings: dict[str, Value]  # those that the sweep varies
     seed: int
@@ -48,7 +49,9 @@ class Entry:
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     error: str = ""
-    # What Optuna's study is rebuilt from: its parameters, and the objectives after each epoch.
+    # What Optuna's study is rebuilt from: the trial's selection id, its parameters and, if it was
+    # pruned, the objectives after each epoch.
+    selection: str = ""
     params: dict[str, Any] = field(default_factory=dict)
     history: list[list[float]] = field(default_factory=list)
 

@@ -22,13 +22,14 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 def tracking_uri(store: Store) -> str:
     from sqlalchemy import URL
 
-    default = URL.create("sqlite", database=str(store.root / "mlflow.db")).render_as_string()
+    default = URL.create("sqlite", database=str(store.local / "mlflow.db")).render_as_string()
     return os.environ.get("MLFLOW_TRACKING_URI") or default
 
 
 def connect(store: Store) -> "MlflowClient":
     from mlflow import MlflowClient
 
+    store.local.mkdir(parents=True, exist_ok=True)
     # Processes that create one SQLite database together crash in its migrations.
-    with FileLock(store.root / "mlflow.lock"):
+    with FileLock(store.local / "mlflow.lock"):
         return MlflowClient(tracking_uri(store))

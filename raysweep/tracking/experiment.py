@@ -31,7 +31,7 @@ class Experiment:
 
     def __init__(self, store: Store, name: str) -> None:
         self.client = connect(store)
-        with FileLock(store.root / "mlflow.lock"):
+        with FileLock(store.local / "mlflow.lock"):
             self.id = self._find_or_create(store, name)
         self._runs: dict[str, Run] = {}
         token = None
@@ -45,6 +45,10 @@ class Experiment:
             if not (token := page.token):
                 break
 
+    def has(self, trial: str, status: str) -> bool:
+        """Whether the trial's run is complete for that ending."""
+        return trial in self._runs and self._runs[trial].status == status != "running"
+
     def write(self, snapshot: Snapshot) -> None:
         record = snapshot.record
         if record.id not in self._runs:
@@ -53,8 +57,10 @@ class Experiment:
             ).info
             self._runs[record.id] = Run(info.run_id, info.start_time, "")
         run = self._runs[record.id]
-        if run.status == record.status != "running":
+        if self.has(record.id, record.status):
             return
+        if run.status not in ("", "running"):
+            run.points.clear()
         if not run.described:
             self._describe(run, snapshot)
 
@@ -125,7 +131,7 @@ class Experiment:
             return found.experiment_id
         # A server keeps artifacts itself; a bare database would put them in the working folder.
         served = self.client.tracking_uri.startswith(("http", "databricks"))
-        artifacts = None if served else (store.root / "artifacts").as_uri()
+        artifacts = None if served else (store.local / "artifacts").as_uri()
         kind = {"mlflow.experimentKind": "custom_model_development"}
         return self.client.create_experiment(name, artifacts, kind)
 

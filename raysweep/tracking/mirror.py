@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from raysweep.console import stderr
+from raysweep.errors import redact
+from raysweep.leaderboard import run_name
 from raysweep.store import Store
-from raysweep.store.records import TrialRecord
+from raysweep.store.records import Entry, TrialRecord
 
 SECONDS_TO_OUTLAST_A_LOCK = 20
+SECONDS_BETWEEN_CURVES = 2
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,10 @@ class Snapshot:
     name: str
     record: TrialRecord
     tags: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, sweep: str, entry: Entry, record: TrialRecord) -> "Snapshot":
+        return cls(run_name(entry), record, {"sweep": sweep, "role": entry.role})
 
 
 class Mirror:
@@ -27,6 +34,7 @@ class Mirror:
         self._store, self._name, self._sole_writer = store, experiment, sole_writer
         self._pending: dict[str, Snapshot] = {}
         self._changed = threading.Condition()
+        self._next_curves: dict[str, float] = {}
         self._closing = False
         self._failing_since = 0.0
         self._thread = threading.Thread(target=self._write_until_closed, daemon=True)
@@ -42,6 +50,11 @@ class Mirror:
         self._thread.join()
 
     def show(self, snapshot: Snapshot) -> None:
+        record, now = snapshot.record, time.monotonic()
+        if record.status == "running" and record.curves:
+            if now < self._next_curves.get(record.id, 0):
+                return  # these points go with the next snapshot
+            self._next_curves[record.id] = now + SECONDS_BETWEEN_CURVES
         with self._changed:
             self._pending[snapshot.record.id] = deepcopy(snapshot)
             self._changed.notify()
@@ -55,10 +68,10 @@ class Mirror:
                 self._failing_since = self._failing_since or time.monotonic()
                 waited = time.monotonic() - self._failing_since
                 if self._closing and waited > SECONDS_TO_OUTLAST_A_LOCK:
-                    reason = str(error).splitlines()[0][:200] if str(error) else repr(error)
+                    reason = redact(str(error)).splitlines()[0][:200] if str(error) else repr(error)
                     stderr.print(
                         f"MLflow is behind ({type(error).__name__}: {reason}).\n"
-                        "The results are in the store. Run the same command again to copy them."
+                        "The results are in the store. `raysweep ui` or the next run copies them."
                     )
                     return
                 time.sleep(1)

@@ -40,7 +40,7 @@ def serve(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Pope
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
     # One worker and no job runner take a seventh of the memory and start far sooner.
     command += ["--workers", "1", "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (store.root / "artifacts").as_uri()]
+    command += ["--default-artifact-root", (store.local / "artifacts").as_uri()]
     environment = os.environ | {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_BACKEND_STORE_URI": tracking_uri(store),  # it may hold a password

@@ -5,20 +5,21 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from raysweep.errors import Diverged
 from raysweep.evaluation.inference import Inference
 from raysweep.hashing import derive_seed
+from raysweep.store import Store
 from raysweep.training import order
+from raysweep.training.checkpoint import Checkpoints, Curves
 from raysweep.training.graph import GraphedStep
 from raysweep.training.hardware import tune_for
 from raysweep.training.stage import Stage
 from raysweep.training.step import Step
 
 SECONDS_BETWEEN_TICKS = 2.0
-
-Curves = dict[str, list[float]]
 
 
 @dataclass(frozen=True)
@@ -29,51 +30,59 @@ class Progress:
 
 
 def train(
-    stage: Stage, inference: Inference, validate: Callable[[], dict[str, float]]
-) -> Generator[Progress, None, tuple[Curves, int]]:
-    """Train `inference.network` in place, and return the curves and the epoch that was kept.
+    stage: Stage,
+    inference: Inference,
+    validate: Callable[[], dict[str, float]],
+    store: Store | None = None,
+) -> Generator[Progress, None, tuple[Curves, int, float]]:
+    """Train `inference.network` in place. Returns the curves, the epoch kept and the seconds.
 
-    Closing the generator stops it.
+    It goes on from a checkpoint in `store` if there is one. Closing the generator stops it.
     """
     network, world, schedule = inference.network, inference.world, stage.schedule
     tune_for(world.device)
     step = Step(stage, network, world)
     run = GraphedStep(step) if schedule.cuda_graph and world.device.type == "cuda" else step
     feed = inference.feed(stage.data.train)
-    curves: Curves = {}
-    best: dict[str, Tensor] = {}
+    checkpoints = Checkpoints(stage, step, store)
+    at = checkpoints.resume()
+    for epoch in range(at.epoch):  # the caller sees every epoch, whenever it was trained
+        yield Progress(
+            epoch + 1, schedule.epochs, {name: c[epoch] for name, c in at.curves.items()}
+        )
 
-    for epoch in range(schedule.epochs):
+    while at.epoch < schedule.epochs:
         try:
-            visits, metrics = _plan_epoch(stage, inference, epoch)
-            positions, shards = zip(*order.batches(visits, schedule.batch_size, world), strict=True)
-            step.begin_epoch(epoch)
+            if at.visits is None:
+                at.visits, at.figures = _plan_epoch(stage, inference, at.epoch)
+            batches = order.batches(at.visits.numpy(), schedule.batch_size, world)
+            step.enter_training_mode()
             ticked = time.monotonic()
-            for done, loaded in enumerate(feed.batches(positions)):
+            for loaded in feed.batches([positions for positions, _ in batches[at.batch :]]):
+                checkpoints.save_if_due(at)
                 if time.monotonic() - ticked > SECONDS_BETWEEN_TICKS:
-                    yield Progress(epoch + done / len(shards), schedule.epochs)
+                    yield Progress(at.epoch + at.batch / len(batches), schedule.epochs)
                     ticked = time.monotonic()
-                step.set_rate(epoch + (done + 0.5) / len(shards))
-                run(loaded, shards[done])
-            metrics |= step.end_epoch() | validate()
+                step.prepare(at.epoch, at.batch, len(batches))
+                run(loaded, batches[at.batch][1])
+                at.batch += 1
+            metrics = at.figures | step.end_epoch() | validate()
         except Diverged as error:
-            raise Diverged(f"{error} in epoch {epoch + 1}; try a lower learning rate") from None
+            raise Diverged(f"{error} in epoch {at.epoch + 1}; try a lower learning rate") from None
 
+        at.epoch, at.batch, at.visits = at.epoch + 1, 0, None
         for name, value in metrics.items():
-            curves.setdefault(name, []).append(value)
-        if schedule.keep == "best" and _best_epoch(curves) == epoch + 1:
-            best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-        yield Progress(epoch + 1, schedule.epochs, metrics)
+            at.curves.setdefault(name, []).append(value)
+        if schedule.keep == "best" and _best_epoch(at.curves) == at.epoch:
+            at.best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+        yield Progress(at.epoch, schedule.epochs, metrics)
 
-    if not best:
-        return curves, schedule.epochs
-    network.load_state_dict(best)
-    return curves, _best_epoch(curves)
+    if at.best:
+        network.load_state_dict(at.best)
+    return at.curves, _best_epoch(at.curves) if at.best else at.epoch, checkpoints.seconds(at)
 
 
-def _plan_epoch(
-    stage: Stage, inference: Inference, epoch: int
-) -> tuple[np.ndarray, dict[str, float]]:
+def _plan_epoch(stage: Stage, inference: Inference, epoch: int) -> tuple[Tensor, dict[str, float]]:
     """The positions to visit, [rows, domains], and what the tasks measured in choosing them."""
     rng = np.random.default_rng(derive_seed(stage.seed, "order", epoch))
     visits = order.shuffled(stage.data.train.domains, rng)
@@ -83,7 +92,7 @@ def _plan_epoch(
         if plan := task.plan_epoch(head, stage.data.train, inference, rng):
             visits = plan.positions[:, None]
             metrics |= {f"train/{task.name}/{name}": value for name, value in plan.figures.items()}
-    return visits, metrics
+    return torch.from_numpy(visits), metrics
 
 
 def _best_epoch(curves: Curves) -> int:

@@ -34,10 +34,15 @@ class Schedule(Settings):
     oracle: bool = False
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     cuda_graph: bool = False
+    checkpoint_seconds: NonNegative = 120.0
 
     def idle(self) -> set[str]:
         unused = {"crop_area": self.augment != "resized_crop", "lr_drop_factor": not self.lr_drops}
-        return {"cuda_graph", *(name for name, is_unused in unused.items() if is_unused)}
+        return {
+            "cuda_graph",
+            "checkpoint_seconds",
+            *(name for name, is_unused in unused.items() if is_unused),
+        }
 
     def lr_at(self, epochs_done: float) -> float:
         share = epochs_done / self.epochs
@@ -93,5 +98,7 @@ class PretrainSettings(Settings):
         return {name: value for name in names if (value := getattr(self, name))}
 
     def schedule(self, from_task: dict[str, Any], train: Schedule) -> Schedule:
-        shared = {"precision": train.precision, "cuda_graph": train.cuda_graph}
+        shared = {
+            key: getattr(train, key) for key in ("precision", "cuda_graph", "checkpoint_seconds")
+        }
         return Schedule(augment="resized_crop").changed(shared | from_task)

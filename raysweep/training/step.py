@@ -1,6 +1,7 @@
 """One optimisation step. It has fixed shapes and never waits for the device."""
 
 import math
+from typing import Any
 
 import torch
 from torch import nn
@@ -39,22 +40,23 @@ class Step:
         self._names: list[str] = []
         self._totals = torch.empty(0)  # each figure's sum over images, then the image count
 
-    def begin_epoch(self, epoch: int) -> None:
-        """Every random stream restarts from the seed and the epoch's number."""
-        for name, generator in self.generators.items():
-            generator.manual_seed(derive_seed(self.stage.seed, name, epoch))
-        torch.manual_seed(derive_seed(self.stage.seed, "dropout", epoch, self.world.rank))
-        self._totals.zero_()
+    def enter_training_mode(self) -> None:
         self.network.train()
         if self.stage.schedule.freeze_bn:  # the statistics only: scale and bias still learn
             for module in self.network.backbone.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     module.eval()
 
-    def set_rate(self, epochs_done: float) -> None:
-        if (rate := self.stage.schedule.lr_at(epochs_done)) != self._rate:
+    def prepare(self, epoch: int, batch: int, batches: int) -> None:
+        """Set the rate and the random streams from the position alone, so resuming is exact."""
+        if (rate := self.stage.schedule.lr_at(epoch + (batch + 0.5) / batches)) != self._rate:
             self._rate = rate
             self.lr.fill_(rate)
+        for name, generator in self.generators.items():
+            generator.manual_seed(derive_seed(self.stage.seed, name, epoch, batch))
+        seed = derive_seed(self.stage.seed, "dropout", epoch, batch, self.world.rank)
+        on_gpu = self.world.device.type == "cuda"
+        (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
 
     def __call__(self, loaded: Loaded, shard: Shard) -> None:
         draws = {name: Draws(generator, shard) for name, generator in self.generators.items()}
@@ -78,6 +80,7 @@ class Step:
     def end_epoch(self) -> dict[str, float]:
         """The epoch's mean figures. This is the one time that the host waits for the device."""
         *sums, count = self.world.sum(self._totals.clone()).tolist()
+        self._totals.zero_()
         if not math.isfinite(sums[0]):
             raise Diverged("the loss is not finite")
         for statistics in self.network.buffers():  # all workers evaluate the network that is saved
@@ -86,3 +89,20 @@ class Step:
             f"train/{name}": total / count for name, total in zip(self._names, sums, strict=True)
         }
         return means | {"train/lr": self._rate}
+
+    def state(self) -> dict[str, Any]:
+        """Every worker must ask together, and the chief's answer is the one to keep."""
+        return {
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "names": self._names,
+            "totals": self.world.sum(self._totals.clone()) if self._names else self._totals,
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.lr
+        self._names = state["names"]
+        self._totals = state["totals"].to(self.world.device) * self.world.is_chief

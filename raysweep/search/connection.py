@@ -1,68 +1,28 @@
-"""The devices that a sweep can use, and the Ray that reaches them."""
+"""Starting a private Ray, or joining one that runs."""
 
 import logging
 import os
 import secrets
+import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
-import joblib
-import psutil
 import ray
-import torch
 from ray._private import ray_constants
 
 from raysweep.errors import InputError
+from raysweep.search.devices import Devices
 from raysweep.usercode import users_modules
-
-BYTES_PER_CPU_TRIAL = 2 << 30
-
-
-@dataclass(frozen=True)
-class Devices:
-    """GPUs if there are any. Otherwise cores, since one trial on each is the fastest way."""
-
-    cpus: int
-    gpus: int
-    memory: int
-
-    @classmethod
-    def here(cls) -> "Devices":
-        return cls(joblib.cpu_count(), torch.cuda.device_count(), psutil.virtual_memory().total)
-
-    @classmethod
-    def of_cluster(cls) -> "Devices":
-        resources = ray.cluster_resources()
-        return cls(*(int(resources.get(name, 0)) for name in ("CPU", "GPU", "memory")))
-
-    def __str__(self) -> str:
-        count, kind = (self.gpus, "GPU") if self.gpus else (self.cpus, "CPU core")
-        return f"{count} {kind}{'s' * (count != 1)}"
-
-    def check(self, workers: int) -> None:
-        if workers > (self.gpus or self.cpus):
-            raise InputError(
-                f"A trial needs {workers} workers, one device each, but has only {self}."
-            )
-
-    def slots(self, workers: int, trials: int) -> int:
-        """How many of `trials` trials run at once."""
-        devices = self.gpus or min(self.cpus, self.memory // BYTES_PER_CPU_TRIAL)
-        return max(1, min(trials, devices // workers))
-
-    def per_worker(self, workers: int, slots: int) -> dict[str, float]:
-        if self.gpus:
-            return {"GPU": 1, "CPU": min(1, self.cpus // self.gpus)}
-        return {"CPU": self.cpus // (workers * slots)}
 
 
 @contextmanager
-def private_ray(devices: Devices) -> Iterator[None]:
+def private_ray(devices: Devices, for_train: bool) -> Iterator[None]:
     """A Ray of our own that listens on loopback, makes no outbound call and ends with the block."""
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # puts every listener on loopback, on Linux too
@@ -82,17 +42,19 @@ def private_ray(devices: Devices) -> Iterator[None]:
         Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         try:
             with patch.dict(os.environ, HOME=scratch):
-                _init(
+                session = _init(
                     "local",
                     home,
                     num_cpus=devices.cpus,
                     num_gpus=devices.gpus,
-                    include_dashboard=False,
+                    include_dashboard=for_train,  # Train asks it which devices a lost run held
+                    dashboard_port=0,
                     object_store_memory=100 << 20,
                 )
             yield
         finally:
             ray.shutdown()
+        shutil.rmtree(session["session_dir"], ignore_errors=True)  # its logs stay after an error
 
 
 @contextmanager
@@ -114,11 +76,14 @@ def send_users_code(sweep_file: str) -> None:
             ray.cloudpickle.register_pickle_by_value(module)
 
 
-def _init(address: str, environment: Mapping[str, str], **options: object) -> None:
-    ray.init(
+def _init(address: str, environment: Mapping[str, str], **options: Any) -> Any:
+    on_termination = signal.getsignal(signal.SIGTERM)
+    context = ray.init(
         address,
         runtime_env={"env_vars": dict(environment)},
         logging_level=logging.ERROR,
         log_to_driver=False,
-        **options,  # type: ignore[arg-type]
+        **options,
     )
+    signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place of ours
+    return context

@@ -1,0 +1,60 @@
+"""The clean command."""
+
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+
+import typer
+from rich.filesize import decimal
+
+from raysweep.files import cache_folder
+from raysweep.leaderboard.retention import BEST_ROWS, expendable
+from raysweep.store import Store
+
+DAY = 24 * 3600
+
+
+def clean_store(store: Store, sweeps: Sequence[str], cache: bool, dry_run: bool, yes: bool) -> None:
+    weights: dict[str, int] = {}
+    for name in sweeps:
+        weights |= expendable(store, store.sweep(name), BEST_ROWS)
+    leftovers = _leftovers(store)
+    decoded = [index.parent for index in cache_folder().glob("*/index.npz")] * cache
+    sizes = {
+        f"{len(weights)} sets of weights outside each sweep's best {BEST_ROWS} rows": sum(
+            weights.values()
+        ),
+        f"{len(leftovers)} abandoned checkpoints and partial files": sum(leftovers.values()),
+    }
+    if cache:
+        blocks = sum(file.stat().st_blocks for folder in decoded for file in folder.iterdir())
+        sizes[f"{len(decoded)} decoded datasets in {cache_folder()}"] = 512 * blocks
+    for what, size in sizes.items():
+        print(f"{decimal(size):>10}  {what}")
+    print(f"Results, pretrained stages and baselines stay in {store}.", flush=True)
+    if dry_run or not (weights or leftovers or decoded):
+        return
+    if sys.stdin.isatty() and not yes:
+        typer.confirm("Delete these?", abort=True, err=True)
+    for stage in weights:
+        store.delete_stage(stage)
+    for name in leftovers:
+        store.files.delete(name)
+    for folder in decoded:
+        shutil.rmtree(folder)
+    print(f"Freed {decimal(sum(sizes.values()))}.")
+
+
+def _leftovers(store: Store) -> dict[str, int]:
+    """What no sweep will resume from, once it is too old to be a running trial's."""
+    entries = (entry for name in store.sweep_names() for entry in store.sweep(name).entries)
+    wanted = {stage for entry in entries if entry.status != "finished" for stage in entry.stages}
+    return {
+        f"{folder}/{file.name}": file.size
+        for folder in ("checkpoints", "stages", "trials", "attempts", "sweeps")
+        for file in store.files.list(folder)
+        if file.changed < time.time() - DAY
+        and (file.name.endswith(".partial") or folder == "checkpoints")
+        and file.name.partition(".")[0] not in wanted
+    }

@@ -1,0 +1,195 @@
+"""The commands and their options. Each imports what it needs, so the light ones stay quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from raysweep.cli.options import (
+    Address,
+    ClusterFile,
+    DataRoot,
+    Demo,
+    DryRun,
+    Sets,
+    StoreLocation,
+    SweepName,
+    as_arguments,
+    parse_sets,
+    sweep_name,
+)
+from raysweep.cli.where import Where, find_results
+from raysweep.console import announce, stderr
+from raysweep.errors import InputError
+from raysweep.store import Store
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    help="Find the self-supervised task and settings that make a classifier robust.\n\n"
+    "Start with: raysweep lorot_lambda --demo",
+)
+
+
+@app.command()
+def run(
+    sweep: Annotated[str, typer.Argument(help="A sweep file, or a bundled sweep's name.")],
+    sets: Sets = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="How many settings to search.")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="Seeds for each ranked row.")] = None,
+    dry_run: DryRun = False,
+    demo: Demo = False,
+    address: Address = None,
+    cluster: ClusterFile = None,
+    data_root: DataRoot = None,
+    store: StoreLocation = None,
+) -> None:
+    """Run, resume or extend a sweep. The word `run` can be left out."""
+    pins, name = parse_sets(sets), sweep_name(sweep, demo)
+    where = Where.choose(address, cluster, look_around=not demo)
+    announce(f"{name} runs on {where}")
+    from raysweep.cli.loading import load_sweep
+
+    loaded = load_sweep(sweep, trials=trials, seeds=seeds)
+    loaded.config.set(pins)
+    store, data_root = where.places(store, data_root)
+    if where.takes_jobs:
+        file = Path(loaded.config.origin)
+        options = as_arguments(
+            sets,
+            trials=trials,
+            seeds=seeds,
+            dry_run=dry_run,
+            demo=demo,
+            data_root=data_root,
+            store=store,
+        )
+        where.submit(name, ["run", file.name, *options], file)
+
+    from raysweep.cli.sweep import run_sweep
+    from raysweep.data.library import Library
+    from raysweep.search.plan import Plan
+
+    run_sweep(
+        Plan(name, loaded, Library(data_root), Store(store), pins, demo), where.address, dry_run
+    )
+
+
+@app.command()
+def trial(
+    what: Annotated[str, typer.Argument(help="A recipe, a sweep file, or an earlier trial's id.")],
+    sets: Sets = None,
+    demo: Demo = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    address: Annotated[str | None, typer.Option(help="A running Ray to train on.")] = None,
+    cluster: ClusterFile = None,
+    data_root: DataRoot = None,
+    store: StoreLocation = None,
+) -> None:
+    """Run one trial, on this machine unless told otherwise."""
+    pins, where = parse_sets(sets), Where.choose(address, cluster, look_around=False)
+    store, data_root = where.places(store, data_root)
+    if where.takes_jobs:
+        announce(f"The trial runs on {where}")
+        file = Path(what).resolve() if Path(what).is_file() else None
+        options = as_arguments(sets, demo=demo, json=as_json, data_root=data_root, store=store)
+        where.submit("trial", ["trial", file.name if file else what, *options], file)
+
+    from raysweep.cli.loading import load_config
+    from raysweep.cli.trial import run_trial
+    from raysweep.data.library import Library
+
+    config = load_config(what, pins, demo, Store(store))
+    run_trial(config, Library(data_root), Store(store), where.address, demo, as_json)
+
+
+@app.command()
+def stop(sweep: SweepName = None, address: Address = None, cluster: ClusterFile = None) -> None:
+    """End a sweep that runs as a job on a cluster. Running it again resumes it."""
+    where = Where.choose(address, cluster, look_around=True)
+    if where.address == "auto":
+        where = Where("http://127.0.0.1:8265")
+    if not where.takes_jobs:
+        raise InputError("No cluster is up. A sweep on this machine stops with Ctrl-C.")
+    with where.jobs() as jobs:
+        running = list(jobs.running())
+        chosen = [name for name in running if not sweep or name == sweep_name(sweep, False)]
+        if len(chosen) != 1:
+            raise InputError(
+                f"Name one of the sweeps that run there: {', '.join(running) or 'none do'}."
+            )
+        jobs.stop(chosen[0])
+    stderr.print(f"Stopped {chosen[0]}.")
+
+
+@app.command()
+def leaderboard(
+    sweep: SweepName = None,
+    format: Literal["table", "json", "csv", "markdown", "latex"] = "table",
+    demo: Demo = False,
+    cluster: ClusterFile = None,
+    store: StoreLocation = None,
+) -> None:
+    """Print a sweep's results."""
+    from raysweep.cli.output import print_leaderboard
+
+    name = sweep and sweep_name(sweep, demo)
+    print_leaderboard(find_results(name, store, cluster).sweep(name), format)
+
+
+@app.command()
+def ui(
+    sweep: SweepName = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, show_default="5000")] = None,
+    demo: Demo = False,
+    cluster: ClusterFile = None,
+    store: StoreLocation = None,
+) -> None:
+    """Browse the results in MLflow."""
+    from raysweep.cli.ui import open_ui
+
+    name = sweep and sweep_name(sweep, demo)
+    open_ui(lambda: find_results(name, store, cluster), name, port)
+
+
+@app.command()
+def data(
+    source: Annotated[str, typer.Argument(help="A known name, a path, or a Hugging Face id.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print it all as JSON.")] = False,
+    preview: Annotated[
+        Path | None, typer.Option(help="Draw what each task shows the network.")
+    ] = None,
+    sweep: Annotated[
+        str | None, typer.Option(help="Preview with this sweep's settings and tasks.")
+    ] = None,
+    sets: Sets = None,
+    data_root: DataRoot = None,
+) -> None:
+    """Fetch, check and describe a dataset."""
+    from raysweep.cli.data import describe_data, preview_data
+    from raysweep.data.library import Library
+
+    library = Library(data_root)
+    describe_data(source, library, as_json)
+    if preview:
+        preview_data(source, library, preview, sweep, parse_sets(sets))
+
+
+@app.command()
+def clean(
+    sweep: Annotated[str | None, typer.Argument(help="A sweep's name. All by default.")] = None,
+    cache: Annotated[bool, typer.Option("--cache", help="Also the decoded images.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    dry_run: DryRun = False,
+    demo: Demo = False,
+    store: StoreLocation = None,
+) -> None:
+    """Free disk space, keeping all results and the best weights."""
+    from raysweep.cli.clean import clean_store
+
+    results = Store(store)
+    clean_store(
+        results, [sweep_name(sweep, demo)] if sweep else results.sweep_names(), cache, dry_run, yes
+    )

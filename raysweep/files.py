@@ -1,0 +1,149 @@
+"""A folder or an S3 prefix, behind the few operations that both have."""
+
+import os
+import uuid
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from platformdirs import user_cache_path
+
+from raysweep.errors import InputError, redact
+from raysweep.hashing import digest
+
+
+class Stored(NamedTuple):
+    name: str  # relative to the folder that was listed
+    size: int
+    changed: float
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("RAYSWEEP_CACHE") or user_cache_path("raysweep")).resolve()
+
+
+def is_uri(location: object) -> bool:
+    return "://" in str(location)
+
+
+def open_files(location: str | Path) -> "Folder | Bucket":
+    return Bucket(str(location)) if is_uri(location) else Folder(location)
+
+
+class Folder:
+    def __init__(self, path: str | Path) -> None:
+        self.local = Path(path).expanduser().resolve()
+        self.location = str(self.local)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.local / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        path = self.local / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def delete(self, name: str) -> None:
+        (self.local / name).unlink(missing_ok=True)
+
+    def list(self, folder: str) -> list[Stored]:
+        found = []
+        for path in self.local.glob(f"{folder}/*"):
+            try:
+                found.append(Stored(path.name, (stat := path.stat()).st_size, stat.st_mtime))
+            except FileNotFoundError:  # another process has just replaced it
+                continue
+        return found
+
+
+class Bucket:
+    """An object appears whole once its upload ends, so a write needs no rename."""
+
+    def __init__(self, uri: str) -> None:
+        if redact(uri) != uri:
+            raise InputError(
+                f"{redact(uri)} holds credentials, which would end up in logs. "
+                "Give them through the environment or an instance role."
+            )
+        self.location = uri.rstrip("/")
+
+    def __getstate__(self) -> dict[str, str]:
+        return {"location": self.location}  # each machine connects with its own credentials
+
+    @property
+    def local(self) -> Path:
+        """This machine's folder for what cannot live in a bucket: locks, databases and copies."""
+        return cache_folder() / "buckets" / digest(self.location)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with self._system.open_input_stream(self._path(name), compression=None) as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._system.open_output_stream(self._path(name), compression=None) as file:
+            file.write(content)
+
+    def delete(self, name: str) -> None:
+        try:
+            self._system.delete_file(self._path(name))
+        except FileNotFoundError:
+            return
+
+    def list(self, folder: str) -> list[Stored]:
+        from pyarrow.fs import FileSelector
+
+        root = self._path(folder)
+        found = self._system.get_file_info(FileSelector(root, allow_not_found=True, recursive=True))
+        return [
+            Stored(info.path.removeprefix(root + "/"), info.size, info.mtime.timestamp())
+            for info in found
+            if info.is_file
+        ]
+
+    def copy_here(self, name: str) -> Path | None:
+        """A folder that holds a copy of the folder `name`, made once, or None if there is none."""
+        from filelock import FileLock
+        from pyarrow.fs import copy_files
+
+        if not (listing := sorted(self.list(name))):
+            return None
+        copy = self.local / digest(name, listing)
+        self.local.mkdir(parents=True, exist_ok=True)
+        with FileLock(copy.with_suffix(".lock")):
+            if not copy.exists():
+                partial = copy.with_suffix(".partial")
+                for folder in {(partial / name / stored.name).parent for stored in listing}:
+                    folder.mkdir(parents=True, exist_ok=True)
+                copy_files(self._path(name), str(partial / name), source_filesystem=self._system)
+                partial.rename(copy)
+        return copy
+
+    def _path(self, name: str) -> str:
+        return f"{self._connection[1]}/{name}".rstrip("/")
+
+    @property
+    def _system(self) -> Any:
+        return self._connection[0]
+
+    @cached_property
+    def _connection(self) -> tuple[Any, str]:
+        from pyarrow.fs import FileSystem
+
+        try:
+            return FileSystem.from_uri(self.location)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot open {self.location}: {error}") from None
