@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from benchmarks.common import DEVICE, now, print_row
 from raysweep.evaluation.inference import Inference
+from raysweep.evaluation.scores import OodSettings
 from raysweep.training.hardware import uses_bf16
 from raysweep.training.loop import train
 from raysweep.training.validation import validate
@@ -22,7 +23,7 @@ def time_ours(stage, cuda_graph=False):
 
     def timed_validation():
         steps_ended.append(now())
-        return validate(stage, inference, "kl")
+        return validate(stage, inference, OodSettings())
 
     for progress in train(stage, inference, timed_validation):
         if progress.metrics:

@@ -2,7 +2,7 @@
 
 import io
 import os
-import resource
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -28,9 +28,13 @@ def write_folders(root, count, size):
         (folder / f"{n}.jpg").write_bytes(files[n % 50] + str(n).encode())
 
 
+def peak_megabytes():
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
+
+
 def time_ours(root, cache):
     os.environ["RAYSWEEP_CACHE"] = str(cache)
-    times = [perf_counter()]
+    times, before = [perf_counter()], peak_megabytes()
     dataset = Library().dataset(str(root))
     times.append(perf_counter())
     dataset.decode(np.arange(len(dataset.index)), SIDE, "crop")
@@ -40,7 +44,7 @@ def time_ours(root, cache):
     from joblib.externals.loky import get_reusable_executor
 
     get_reusable_executor().shutdown()
-    return *np.diff(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    return *np.diff(times), peak_megabytes() - before
 
 
 def time_image_folder(root):
@@ -55,7 +59,9 @@ def time_image_folder(root):
 
 
 def run(folder, rounds):
-    print_header("Files", "Index, s", "Reopen, s", "Decode, s", "ImageFolder, s", "Peak memory, MB")
+    print_header(
+        "Files", "Index, s", "Reopen, s", "Decode, s", "ImageFolder, s", "Added memory, MB"
+    )
     for count, size in ((10_000, (160, 120)), (100_000, (160, 120)), (5_000, (1024, 768))):
         write_folders(root := folder / str(count), count, size)
         index, decode, reopen, memory = in_new_process(time_ours, root, folder / "cache")

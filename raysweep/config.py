@@ -6,7 +6,7 @@ from typing import Any
 
 from raysweep.data.settings import DataSettings
 from raysweep.errors import InputError, unknown
-from raysweep.evaluation.ood import OodSettings
+from raysweep.evaluation.scores import OodSettings
 from raysweep.models import ModelSettings
 from raysweep.settings import Count, Natural, Settings, Value
 from raysweep.tasks import TASKS, Task
@@ -33,6 +33,7 @@ class Config:
     ood: OodSettings = field(default_factory=OodSettings)
     # Holding the instances is what carries a user's own task class to Ray's workers.
     tasks: Mapping[str, Task] = field(default_factory=lambda: {"erm": Erm()})
+    recipe: str = ""  # whose published figures go beside the results
     origin: str = ""  # the sweep file, which a stored trial needs if that defines a task
 
     def set(self, overrides: Overrides) -> "Config":

@@ -4,8 +4,6 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import safetensors.torch
-
 from raysweep.chain import plan_stages
 from raysweep.config import Config
 from raysweep.data.library import Library
@@ -33,6 +31,7 @@ REVISION = 1
 class Trial:
     config: Config
     stages: tuple[Stage, ...]
+    library: Library
 
     @classmethod
     def plan(cls, config: Config, library: Library, store: Store | None = None) -> "Trial":
@@ -42,7 +41,7 @@ class Trial:
             list(config.data.target[:1]),
         ):
             raise InputError("One trial holds out one domain. Choose it with --set data.target=…")
-        return cls(config, plan_stages(config, library, store))
+        return cls(config, plan_stages(config, library, store), library)
 
     @property
     def data(self) -> Splits:
@@ -50,8 +49,8 @@ class Trial:
 
     @cached_property
     def id(self) -> str:
-        score = self.config.ood.score if self.data.ood or self.data.ood_val else None
-        return digest(REVISION, self.stages[-1].id, self.data.fingerprints(), score)
+        scores = self.data.ood and (self.config.ood.reported(), self.config.ood.effective())
+        return digest(REVISION, self.selection_id, self.data.fingerprints(), scores)
 
     @property
     def selection_id(self) -> str:
@@ -69,7 +68,11 @@ class Trial:
             fingerprints=earlier | self.data.fingerprints(),
             notes=list(dict.fromkeys(note for stage in self.stages for note in stage.data.notes)),
             provenance=code_version(),
-            origin=self.config.origin,
+            places={
+                "sweep_file": self.config.origin,
+                "data_root": self.library.root.location,
+                "folder": str(self.library.here),
+            },
         )
 
     def earlier_curves(self, store: Store, number: int) -> Curves:
@@ -89,13 +92,13 @@ class Trial:
     def run_stage(self, number: int, store: Store, world: World) -> Generator[Progress, None, None]:
         """Train and publish one stage, unless it is stored. After the last, evaluate."""
         stage = self.stages[number]
-        bf16 = uses_bf16(stage.schedule.precision, world.device)
-        inference = Inference(stage.build_network(world.device), stage.data.size, world, bf16)
         if trained := store.stage(stage.id):
-            saved = safetensors.torch.load(store.weights(stage.id))
-            inference.network.load_state_dict(saved, strict=not stage.is_pretraining)
+            inference = stage.restore(store.weights(stage.id), world)
         else:
+            bf16 = uses_bf16(stage.schedule.precision, world.device)
+            inference = Inference(stage.build_network(world.device), stage.data.size, world, bf16)
             trained = yield from self._train(stage, inference, store)
+            inference.bf16 = False  # as when it is restored or exported
         if stage is self.stages[-1]:
             record = self._evaluate(inference, trained, store)
             if world.is_chief:
@@ -110,7 +113,7 @@ class Trial:
                 start = weights.parse(start.id, store.weights(start.id))
             network.backbone.load_state_dict(start.fit_to(network.backbone))
         curves, epoch, seconds = yield from train(
-            stage, inference, partial(validate, stage, inference, self.config.ood.score), store
+            stage, inference, partial(validate, stage, inference, self.config.ood), store
         )
         hardware = {
             "device": inference.world.hardware,
@@ -125,23 +128,16 @@ class Trial:
             provenance=code_version() | hardware,
         )
         if inference.world.is_chief:
-            dropped = tuple(
-                f"heads.{task.head_name}." for task in stage.tasks if not task.saves_head
-            )
-            kept = {
-                k: t.contiguous()
-                for k, t in network.state_dict().items()
-                if not k.startswith(dropped)
-            }
-            store.save_stage(stage.id, trained, safetensors.torch.save(kept))
+            store.save_stage(stage.id, trained, stage.dump(network))
         return trained
 
     def _evaluate(self, inference: Inference, trained: StageRecord, store: Store) -> TrialRecord:
-        record, stage, score = self.record("finished"), self.stages[-1], self.config.ood.score
+        record, stage, ood = self.record("finished"), self.stages[-1], self.config.ood
         record.seconds, record.provenance = trained.seconds, trained.provenance
         record.curves = self.earlier_curves(store, len(self.stages) - 1) | trained.curves
         for earlier in filter(None, (store.stage(s.id) for s in self.stages[:-1])):
             record.metrics |= _pretext_figures(earlier.curves)
+            record.pretraining_seconds += earlier.seconds
         if trained.watched != self._watched:
             record.curves.pop("val/auroc", None)
 
@@ -149,8 +145,8 @@ class Trial:
             record.metrics |= _pretext_figures(trained.curves)
             record.metrics |= {name: trained.curves[name][-1] for name in validation_names(stage)}
             return record
-        record.metrics |= validation_metrics(inference, self.data, score)
-        record.metrics |= reported_metrics(inference, self.data, score)
+        record.metrics |= validation_metrics(inference, self.data, ood)
+        record.metrics |= reported_metrics(inference, self.data, ood)
         record.metrics |= {n: max(c) for n, c in trained.curves.items() if n.startswith("oracle/")}
         if stage.schedule.keep == "best":
             record.metrics["train/epoch"] = trained.epoch
@@ -159,7 +155,7 @@ class Trial:
     @property
     def _watched(self) -> str:
         sets = sorted(images.fingerprint for images in self.data.ood_val.values())
-        return digest(sets, self.config.ood.score)
+        return digest(sets, sets and self.config.ood.chosen().effective())
 
 
 def _pretext_figures(curves: Curves) -> dict[str, float]:

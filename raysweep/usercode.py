@@ -22,6 +22,20 @@ def is_users_file(file: str | None) -> bool:
     return bool(file) and not str(file).startswith(_NOT_USERS) and "site-packages" not in str(file)
 
 
+def run_file(name: str | Path) -> types.ModuleType:
+    """Run a sweep file, which can import the modules beside it."""
+    file = Path(name).resolve()
+    sys.path.append(str(file.parent))
+    sys.dont_write_bytecode = True  # Python's cache can miss a quick edit
+    module = sys.modules["__sweep__"] = types.ModuleType("__sweep__")
+    module.__file__ = str(file)
+    try:
+        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        raise InputError(blame(error) or f"{file}: {type(error).__name__}: {error}") from None
+    return module
+
+
 def blame(error: BaseException) -> str | None:
     """The error at its last line in the user's own files, if it passed through any."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]

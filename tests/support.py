@@ -140,9 +140,10 @@ def wait_for(condition, seconds=120):
     return result
 
 
-def mlflow_runs(store, name):
+def mlflow_runs(store, name, summaries=False):
     from raysweep.tracking import connect
 
     client = connect(store)
     experiment = client.get_experiment_by_name(name)
-    return client.search_runs([experiment.experiment_id]) if experiment else []
+    runs = client.search_runs([experiment.experiment_id]) if experiment else []
+    return [run for run in runs if ("summary" in run.data.tags) == summaries]

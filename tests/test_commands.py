@@ -140,7 +140,7 @@ def test_a_plan_of_over_a_day_says_how_to_shrink_it(in_process, tmp_path):
         ("lorot_lamda", "Did you mean 'lorot_lambda'?"),
         ("lorot_lambda --set lorot.wieght=1", "Did you mean 'lorot.weight'?"),
         ("lorot_lambda --set train.epochs", "KEY=VALUE"),
-        ("lorot_lambda --set model.backbone=resnet33", "Did you mean 'resnet32'?"),
+        ("lorot_lambda --set model.backbone=resnet_32", "Did you mean 'resnet32'?"),
         ("lorot_lambda --set data.source=nowhere", "raysweep lorot_lambda --demo"),
         ("trial lorot_ood --set data.source=nowhere", "raysweep trial lorot_ood --demo"),
         ("lorot_lambda --demo --set workers=16 --set train.batch_size=8", "at least 32 images"),

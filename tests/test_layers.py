@@ -14,6 +14,7 @@ TOP_DOWN = [
     "search",
     "tracking",
     "leaderboard",
+    "restore",
     "trial",
     "chain",
     "recipes",
@@ -33,7 +34,12 @@ TOP_DOWN = [
     "console",
     "errors",
 ]
-HOMES = {"ray": {"search"}, "optuna": {"search"}, "mlflow": {"tracking"}, "pydantic": set()}
+HOMES = {
+    "ray": {"search"},
+    "optuna": {"search", "report"},
+    "mlflow": {"tracking"},
+    "pydantic": set(),
+}
 
 
 def imports():

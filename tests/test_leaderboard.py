@@ -8,6 +8,7 @@ from raysweep.errors import InputError
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.formats import FORMATS
 from raysweep.leaderboard.table import tabulate
+from raysweep.leaderboard.verdict import verdicts
 from raysweep.store.records import Entry, SweepRecord
 
 
@@ -59,7 +60,7 @@ def test_a_partial_row_is_shown_but_not_ranked():
 def test_without_an_objective_there_is_no_winner():
     shown = board(entry("A", 1), entry("B", 2), objectives={})
     assert [row.rank for row in shown.rows] == [None, None]
-    assert "names no winner" in tabulate(shown).notes[0]
+    assert "names no winner" in verdicts(shown)[0]
 
 
 def test_the_fpr95_column_says_what_is_positive():

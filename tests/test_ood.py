@@ -4,7 +4,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raysweep.evaluation.ood import SCORES, detection, score
+from raysweep.evaluation.metrics import detection
+from raysweep.evaluation.scores import FROM_LOGITS as SCORES
+from raysweep.evaluation.scores import Mahalanobis, Neighbours
+
+
+def score(name, logits):
+    return SCORES[name](logits.double()).numpy()
 
 
 def test_kl_score_known_answers():
@@ -55,3 +61,26 @@ def test_metrics_match_their_definitions(known, unknown):
         "fpr95": (unknown >= threshold).mean(),
     }
     assert detection(known, unknown) == pytest.approx({k: 100 * v for k, v in expected.items()})
+
+
+def test_feature_scores_match_scikit_learn_and_separate_far_points():
+    from sklearn.covariance import EmpiricalCovariance
+    from sklearn.neighbors import NearestNeighbors
+
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(300) % 3
+    train, known = (
+        torch.randn(300, 6, generator=generator) + 9 * torch.eye(6)[labels] for _ in range(2)
+    )
+    far = torch.randn(50, 6, generator=generator) + 20 * torch.eye(6)[5]
+
+    means = torch.stack([train[labels == n].mean(dim=0) for n in range(3)])
+    shared = EmpiricalCovariance(assume_centered=True).fit(train - means[labels])
+    distances = np.min([shared.mahalanobis(known - mean) for mean in means], axis=0)
+    assert Mahalanobis(train, labels)(known).numpy() == pytest.approx(-distances, rel=1e-3)
+
+    unit = torch.nn.functional.normalize
+    distances = NearestNeighbors(n_neighbors=5).fit(unit(train)).kneighbors(unit(known))[0][:, -1]
+    assert Neighbours(train, 5)(known).numpy() == pytest.approx(-(distances**2), abs=1e-5)
+    for detector in (Mahalanobis(train, labels), Neighbours(train, 5)):
+        assert detection(detector(known), detector(far))["auroc"] == 100

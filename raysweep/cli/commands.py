@@ -1,5 +1,7 @@
 """The commands and their options. Each imports what it needs, so the light ones stay quick."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,7 +22,7 @@ from raysweep.cli.options import (
 )
 from raysweep.cli.where import Where, find_results
 from raysweep.console import announce, stderr
-from raysweep.errors import InputError
+from raysweep.errors import InputError, redact
 from raysweep.store import Store
 
 app = typer.Typer(
@@ -68,12 +70,15 @@ def run(
         )
         where.submit(name, ["run", file.name, *options], file)
 
+    command = redact(shlex.join(["raysweep", *sys.argv[1:]]))
     from raysweep.cli.sweep import run_sweep
     from raysweep.data.library import Library
     from raysweep.search.plan import Plan
 
     run_sweep(
-        Plan(name, loaded, Library(data_root), Store(store), pins, demo), where.address, dry_run
+        Plan(name, loaded, Library(data_root), Store(store), pins, demo, command),
+        where.address,
+        dry_run,
     )
 
 
@@ -126,17 +131,65 @@ def stop(sweep: SweepName = None, address: Address = None, cluster: ClusterFile 
 
 @app.command()
 def leaderboard(
-    sweep: SweepName = None,
+    sweeps: Annotated[
+        list[str] | None, typer.Argument(help="One or several. The latest by default.")
+    ] = None,
     format: Literal["table", "json", "csv", "markdown", "latex"] = "table",
     demo: Demo = False,
     cluster: ClusterFile = None,
     store: StoreLocation = None,
 ) -> None:
-    """Print a sweep's results."""
+    """Print a sweep's results, or rank several together."""
     from raysweep.cli.output import print_leaderboard
+    from raysweep.leaderboard.compare import merged
+
+    names: list[str | None] = [sweep_name(sweep, demo) for sweep in sweeps or ()] or [None]
+    print_leaderboard(
+        merged([find_results(name, store, cluster).sweep(name) for name in names]), format
+    )
+
+
+@app.command()
+def report(
+    sweep: SweepName = None,
+    out: Annotated[Path | None, typer.Option(show_default="SWEEP-report")] = None,
+    demo: Demo = False,
+    cluster: ClusterFile = None,
+    data_root: DataRoot = None,
+    store: StoreLocation = None,
+) -> None:
+    """Write a page of tables and figures, and each as a file for a paper."""
+    from raysweep.cli.results import make_report
 
     name = sweep and sweep_name(sweep, demo)
-    print_leaderboard(find_results(name, store, cluster).sweep(name), format)
+    make_report(find_results(name, store, cluster), name, data_root, out)
+
+
+@app.command()
+def export(
+    what: Annotated[str, typer.Argument(help="A trial's id, or a sweep for its winner.")],
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    demo: Demo = False,
+    cluster: ClusterFile = None,
+    data_root: DataRoot = None,
+    store: StoreLocation = None,
+) -> None:
+    """Save a trained classifier as safetensors and ONNX."""
+    from raysweep.cli.results import export_model
+
+    export_model(find_results(sweep_name(what, demo), store, cluster), what, demo, data_root, out)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A folder that `export` wrote.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files or folders.")],
+    format: Literal["table", "json", "csv"] = "table",
+) -> None:
+    """Give each image's class, its confidence, and whether it looks unknown."""
+    from raysweep.cli.results import print_predictions
+
+    print_predictions(model, images, format)
 
 
 @app.command()

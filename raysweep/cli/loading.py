@@ -1,9 +1,7 @@
 """From what the user typed to a sweep or a configuration."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from raysweep.config import Config, Overrides
@@ -11,9 +9,10 @@ from raysweep.errors import InputError, unknown
 from raysweep.provenance import PACKAGE
 from raysweep.recipes import RECIPES
 from raysweep.recipes.demo import shrink
+from raysweep.restore import stored_config
 from raysweep.search.sweep import Sweep
 from raysweep.store import Store
-from raysweep.usercode import blame
+from raysweep.usercode import run_file
 
 
 def bundled_sweeps() -> dict[str, Path]:
@@ -31,14 +30,7 @@ def load_sweep(what: str, **budget: Any) -> Sweep:
             f"There is no file {what}. {unknown('sweep', Path(what).stem, bundled_sweeps())}"
         )
     file = file.resolve()
-    sys.path.append(str(file.parent))  # for the modules beside it
-    sys.dont_write_bytecode = True  # Python's cache can miss a quick edit
-    module = sys.modules["__sweep__"] = ModuleType("__sweep__")
-    module.__file__ = str(file)
-    try:
-        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
-    except Exception as error:
-        raise InputError(blame(error) or f"{file}: {type(error).__name__}: {error}") from None
+    module = run_file(file)
     if not isinstance(sweep := getattr(module, "sweep", None), Sweep):
         raise InputError(f"{file} must define `sweep = Sweep(...)`.")
     given = {name: count for name, count in budget.items() if count}
@@ -49,12 +41,7 @@ def load_config(what: str, pins: Overrides, demo: bool, store: Store) -> Config:
     if what in RECIPES:
         config = RECIPES[what]()
     elif what.isalnum() and (record := store.trial(what)):
-        try:
-            config = Config().set(record.config)
-            config.model.check()
-        except InputError:  # it needs a task or a backbone from its sweep file
-            load_sweep(record.origin)
-            config = Config(origin=record.origin).set(record.config)
+        config = stored_config(record)
     elif what.endswith(".py") or what in bundled_sweeps():
         config = load_sweep(what).config
     else:

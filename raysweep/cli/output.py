@@ -1,12 +1,13 @@
 """Results, on stdout."""
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
+from itertools import zip_longest
+
+from rich.cells import cell_len, set_cell_size
 
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.formats import FORMATS
 from raysweep.leaderboard.table import tabulate
+from raysweep.leaderboard.verdict import verdicts
 from raysweep.store.records import SweepRecord
 
 
@@ -22,14 +23,13 @@ def print_leaderboard(sweep: SweepRecord, format: str = "table") -> None:
         name.replace("/", "\n").replace(".", "\n").replace(" (", "\n(") for name in table.header
     ]
     print_table(header, table.cells)
-    print("\n".join(table.notes))
+    print(*table.notes, "", *verdicts(board), sep="\n")
 
 
 def print_table(header: list[str], cells: list[list[str]]) -> None:
-    """At its natural width: a figure that wraps is better than one that is cut."""
-    table = RichTable(
-        *header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0)
-    )
-    for line in cells:
-        table.add_row(*line)
-    Console(width=10_000, markup=False, highlight=False, emoji=False).print(table)
+    """At its natural width, with no figure cut. Rich's tables take seconds for a large sweep."""
+    stacked = [name.split("\n")[::-1] for name in header]
+    headings = list(zip_longest(*stacked, fillvalue=""))[::-1]
+    widths = [max(map(cell_len, column)) for column in zip(*headings, *cells, strict=True)]
+    lines = [*headings, ["─" * width for width in widths], *cells]
+    print("\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines))

@@ -18,7 +18,7 @@ from raysweep.search.nodes import check_machines, joined_cluster
 from raysweep.search.plan import Plan
 from raysweep.search.tuning import work_through
 from raysweep.store.lock import only_driver
-from raysweep.store.records import Entry, TrialRecord
+from raysweep.store.records import Entry, SweepRecord, TrialRecord
 from raysweep.tracking.mirror import Mirror, Snapshot
 from raysweep.training.loop import Progress
 
@@ -37,7 +37,7 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
             store.prepare()
             stack.enter_context(only_driver(store, plan.name))
             mirror = stack.enter_context(Mirror(store, plan.name, sole_writer=True))
-            agenda.watchers.append(partial(_mirror, mirror, plan.name))
+            agenda.watchers.append(partial(_mirror, mirror, agenda.record))
         agenda.load()
         forecast = Forecast.of(agenda)
         devices = stack.enter_context(joined_cluster(address)) if address else Devices.here()
@@ -54,6 +54,7 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
             else:
                 stack.enter_context(private_ray(devices, for_train=most_workers > 1))
             agenda.watchers.append(stack.enter_context(SweepDisplay(agenda, forecast.trials)).show)
+        stack.callback(mirror.show_board, agenda.record, now=True)
         stack.callback(agenda.close)
         try:
             if busy:
@@ -71,7 +72,8 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
 
 
 def _mirror(
-    mirror: Mirror, sweep: str, entry: Entry, record: TrialRecord, progress: Progress | None
+    mirror: Mirror, sweep: SweepRecord, entry: Entry, record: TrialRecord, progress: Progress | None
 ) -> None:
     if record.status != "waiting" and (progress is None or progress.metrics):
-        mirror.show(Snapshot.of(sweep, entry, record))
+        mirror.show(Snapshot.of(sweep.name, entry, record))
+        mirror.show_board(sweep)

@@ -23,6 +23,7 @@ def open_ui(find_store: Callable[[], Store], sweep: str | None, port: int | None
     if sweep or store.sweep_names():
         board = Leaderboard.of(store.sweep(sweep))
         names, metrics, keys = [board.sweep.name], shown_metrics(board), varied_keys(board)
+        metrics = ["rank"] * any(row.rank for row in board.rows) + metrics
     elif store.local.is_dir():
         names, metrics, keys = ["trials", "trials-demo"], ["val/accuracy", "test/accuracy"], []
     else:

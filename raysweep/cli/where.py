@@ -73,9 +73,7 @@ class Where:
 
     @contextmanager
     def jobs(self) -> Iterator["Jobs"]:
-        from ray.exceptions import AuthenticationError
-
-        from raysweep.search.jobs import Jobs
+        from raysweep.search.jobs import UNREACHABLE, Jobs
 
         os.environ.pop("RAY_ADDRESS", None)  # Ray would prefer it to the address that we give
         logging.disable(logging.INFO)
@@ -85,7 +83,7 @@ class Where:
                     yield Jobs(dashboard)
             else:
                 yield Jobs(str(self.address))
-        except (OSError, AuthenticationError) as error:
+        except UNREACHABLE as error:
             raise InputError(
                 f"Cannot reach {self}: {str(error).splitlines()[0][:200]}\nWhatever runs there "
                 "goes on, and the same command reattaches. To run here, pass --address local."

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from PIL import UnidentifiedImageError
 
-from raysweep.data.decode import UNREADABLE_ERRORS, Fit, decode
+from raysweep.data.decode import UNREADABLE_ERRORS, Fit, decode, fault
 from raysweep.data.index import Index
 from raysweep.data.parallel import in_chunks
 from raysweep.data.readers.base import Content, Reader, Sample
@@ -84,7 +83,7 @@ class Dataset:
 
     def faults(self, rows: np.ndarray) -> list[str]:
         """The names of unreadable images, each with the reason."""
-        return [f"{sample.name} ({_fault(sample.content)})" for _, sample in self._samples(rows)]
+        return [f"{sample.name} ({fault(sample.content)})" for _, sample in self._samples(rows)]
 
     def _samples(self, rows: np.ndarray) -> Iterator[tuple[int, Sample]]:
         wanted = set(rows.tolist())
@@ -119,13 +118,3 @@ def _write(pixels: Pixels, fit: Fit, chunk: list[tuple[int, Content]]) -> dict[i
                 file.write(image)
                 outcomes[row] = DECODED
     return outcomes
-
-
-def _fault(content: Content) -> str:
-    try:
-        decode(content, 8, "crop")
-    except UnidentifiedImageError:
-        return "empty, or not in a format that Pillow reads"
-    except UNREADABLE_ERRORS as error:
-        return getattr(error, "strerror", None) or str(error).partition(",")[0]
-    return "could not be read earlier"

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from raysweep.data.readers.base import Content
 
@@ -28,6 +28,17 @@ def decode(content: Content, side: int, fit: Fit) -> bytes:
         ImageOps.exif_transpose(image, in_place=True)
         small = _square(_on_white(_eight_bit(image)), side, fit)
         return _srgb(small, image.info.get("icc_profile")).tobytes()
+
+
+def fault(content: Content) -> str:
+    """Why `content` cannot be decoded."""
+    try:
+        decode(content, 8, "crop")
+    except UnidentifiedImageError:
+        return "empty, or not in a format that Pillow reads"
+    except UNREADABLE_ERRORS as error:
+        return getattr(error, "strerror", None) or str(error).partition(",")[0]
+    return "could not be read earlier"
 
 
 def _square(image: Image.Image, side: int, fit: Fit) -> Image.Image:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raysweep.data.catalog import locate
+from raysweep.data.catalog import CATALOG, Download, locate
 from raysweep.data.dataset import Dataset
 from raysweep.data.readers import EXPECTED
 from raysweep.data.sampling import canonical, limited
@@ -20,9 +20,9 @@ from raysweep.files import Folder, cache_folder, is_uri, open_files
 class Library:
     """The datasets under one root. Each is opened once, and taken not to change afterwards."""
 
-    def __init__(self, root: str | Path | None = None) -> None:
+    def __init__(self, root: str | Path | None = None, here: str | None = None) -> None:
         self.root = open_files(root or os.environ.get("RAYSWEEP_DATA") or "data")
-        self.here = Path.cwd()  # Ray's workers run elsewhere
+        self.here = Path(here or Path.cwd())  # Ray's workers run elsewhere
         self._datasets: dict[str, Dataset] = {}
         self._splits: dict[tuple[DataSettings, bool], Splits] = {}
 
@@ -34,6 +34,11 @@ class Library:
             reader = locate(source, self._local_root(source), self.here)
             self._datasets[source] = Dataset(source, reader, cache_folder())
         return self._datasets[source]
+
+    def copies(self) -> list[str]:
+        """The open datasets that have a checksummed download, but were read from elsewhere."""
+        downloads = (name for name in self._datasets if isinstance(CATALOG.get(name), Download))
+        return [name for name in downloads if self._datasets[name].reader.layout == "Parquet"]
 
     def path(self, name: str) -> Path:
         return self.here / Path(name).expanduser()

@@ -38,6 +38,10 @@ class ImageSet:
     def pooled(self) -> "ImageSet":
         return replace(self, domains=np.zeros_like(self.domains), domain_names=("",))
 
+    def take(self, positions: np.ndarray) -> "ImageSet":
+        columns = ("rows", "digests", "labels", "domains")
+        return replace(self, **{name: getattr(self, name)[positions] for name in columns})
+
     def shared_with(self, other: "ImageSet") -> int:
         """How many of these images are also in `other`."""
         return int(np.isin(self.digests, other.digests).sum())

@@ -7,19 +7,19 @@ from torch import Tensor
 
 from raysweep.data.splits import ImageSet, Splits
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.ood import SCORES, detection, score
+from raysweep.evaluation.scores import OodSettings, Scorer
 
 
-def validation_metrics(inference: Inference, data: Splits, score_name: str) -> dict[str, float]:
+def validation_metrics(inference: Inference, data: Splits, ood: OodSettings) -> dict[str, float]:
     """The figures that search may see. Nothing here reads a test set."""
     if not data.val:
         return {}
-    logits = inference.logits(data.val)
-    metrics = {"val/accuracy": fmean(domain_accuracies(logits, data.val).values())}
+    scorer = Scorer(inference, data.train, [ood.score if data.ood_val else "kl"], ood)
+    logits, known = scorer.over(inference, data.val)
+    metrics = {f"val/{name}": value for name, value in accuracies(logits, data.val).items()}
     if data.ood_val:
-        known = score(score_name, logits)
-        unknown = (score(score_name, inference.logits(images)) for images in data.ood_val.values())
-        metrics["val/auroc"] = fmean(detection(known, scores)["auroc"] for scores in unknown)
+        unknown = (scorer.over(inference, images)[1] for images in data.ood_val.values())
+        metrics["val/auroc"] = fmean(auroc(known[:, 0], scores[:, 0]) for scores in unknown)
     return metrics
 
 
@@ -27,35 +27,67 @@ def oracle_metrics(inference: Inference, data: Splits) -> dict[str, float]:
     """Test accuracy in training, for papers that report their best epoch. Nothing acts on it."""
     if not data.test:
         return {}
-    accuracies = domain_accuracies(inference.logits(data.test), data.test)
-    by_domain = {f"oracle/{name}/accuracy": value for name, value in accuracies.items() if name}
-    return {"oracle/accuracy": fmean(accuracies.values()), **by_domain}
+    by_domain = domain_accuracies(inference.logits(data.test), data.test)
+    named = {f"oracle/{name}/accuracy": value for name, value in by_domain.items() if name}
+    return {"oracle/accuracy": fmean(by_domain.values()), **named}
 
 
-def reported_metrics(inference: Inference, data: Splits, score_name: str) -> dict[str, float]:
+def reported_metrics(inference: Inference, data: Splits, ood: OodSettings) -> dict[str, float]:
     """Test accuracy, and every OOD score on every OOD set from one pass over each."""
     if not data.test:
         return {}
-    logits = inference.logits(data.test)
-    accuracies = domain_accuracies(logits, data.test)
-    metrics = {"test/accuracy": fmean(accuracies.values())}
-    metrics |= {f"domain/{name}/accuracy": value for name, value in accuracies.items() if name}
+    scorer = Scorer(inference, data.train, ood.reported() if data.ood else ["kl"], ood)
+    logits, known = scorer.over(inference, data.test)
+    metrics = {f"test/{name}": value for name, value in accuracies(logits, data.test).items()}
+    by_domain = domain_accuracies(logits, data.test)
+    metrics |= {f"domain/{name}/accuracy": value for name, value in by_domain.items() if name}
 
-    ood_logits = {name: inference.logits(images) for name, images in data.ood.items()}
-    for kind in SCORES if ood_logits else ():
-        known = score(kind, logits)
-        by_set = {name: detection(known, score(kind, other)) for name, other in ood_logits.items()}
+    unknown = {name: scorer.over(inference, images)[1] for name, images in data.ood.items()}
+    for column, kind in enumerate(scorer.names if unknown else ()):
+        by_set = {
+            name: detection(known[:, column], own[:, column]) for name, own in unknown.items()
+        }
         by_set["mean"] = {
             figure: fmean(figures[figure] for figures in by_set.values())
             for figure in ("auroc", "aupr", "fpr95")
         }
-        infix = "" if kind == score_name else f"{kind}/"
+        infix = "" if kind == ood.score else f"{kind}/"
         for name, figures in by_set.items():
             metrics |= {f"ood/{name}/{infix}{figure}": value for figure, value in figures.items()}
     return metrics
+
+
+def accuracies(logits: Tensor, images: ImageSet) -> dict[str, float]:
+    return {"accuracy": fmean(domain_accuracies(logits, images).values())}
 
 
 def domain_accuracies(logits: Tensor, images: ImageSet) -> dict[str, float]:
     correct = logits.argmax(dim=1).numpy() == images.labels
     shares = np.bincount(images.domains, correct) / np.bincount(images.domains)
     return dict(zip(images.domain_names, (100 * shares).tolist(), strict=True))
+
+
+def auroc(known: Tensor, unknown: Tensor) -> float:
+    from sklearn.metrics import roc_auc_score
+
+    return 100 * float(roc_auc_score(*_labelled(known, unknown)))
+
+
+def detection(known: Tensor, unknown: Tensor) -> dict[str, float]:
+    """AUROC, AUPR and FPR95, with in-distribution images as the positives."""
+    from sklearn.metrics import average_precision_score
+
+    return {
+        "auroc": auroc(known, unknown),
+        "aupr": 100 * float(average_precision_score(*_labelled(known, unknown))),
+        "fpr95": 100 * float((np.asarray(unknown) >= threshold(known)).mean()),
+    }
+
+
+def _labelled(known: Tensor, unknown: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(len(known) + len(unknown)) < len(known), np.concatenate([known, unknown])
+
+
+def threshold(known: Tensor) -> float:
+    """The highest score that at least 95% of the known images reach."""
+    return float(np.sort(np.asarray(known))[len(known) // 20])

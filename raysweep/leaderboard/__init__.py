@@ -3,24 +3,26 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 from raysweep.leaderboard.selection import Objectives, best_first, fronts, signed
 from raysweep.settings import Value
 from raysweep.store.records import Entry, SweepRecord
 
 
-@dataclass(frozen=True)
-class Statistic:
+class Statistic(NamedTuple):
     mean: float
     std: float | None  # the sample standard deviation, if there are several seeds
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Statistic":
-        mean, count = fmean(values), len(values)
-        squares = sum((value - mean) ** 2 for value in values)
-        return cls(mean, math.sqrt(squares / (count - 1)) if count > 1 else None)
+        if (count := len(values)) == 1:
+            return cls(values[0], None)
+        mean = math.fsum(values) / count
+        return cls(mean, math.dist(values, [mean] * count) / math.sqrt(count - 1))
 
 
 @dataclass
@@ -32,30 +34,26 @@ class Row:
     entries: list[Entry]
     rank: int | None = None
     pareto: bool = False
-    # For each metric and seed, the mean over targets. Only seeds that finished every target count.
-    by_seed: dict[str, dict[int, float]] = field(init=False)
-    metrics: dict[str, Statistic] = field(init=False)
 
-    def __post_init__(self) -> None:
-        unfinished = {entry.seed for entry in self.entries if entry.status != "finished"}
-        values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for entry in self.entries:
-            if entry.seed not in unfinished:
-                for name, value in entry.metrics.items():
-                    values[name][entry.seed].append(value)
-        self.by_seed = {
-            name: {seed: sum(targets) / len(targets) for seed, targets in seeds.items()}
-            for name, seeds in values.items()
-        }
-        self.metrics = {
-            name: Statistic.of([*seeds.values()]) for name, seeds in self.by_seed.items()
-        }
+    @cached_property
+    def by_seed(self) -> dict[str, dict[int, float]]:
+        """Each metric's mean over targets, for the seeds that have finished every target."""
+        values: dict[str, dict[int, float]] = defaultdict(dict)
+        for entries in _grouped(self.entries, lambda entry: entry.seed):
+            if all(entry.status == "finished" for entry in entries):
+                for name, mean in _means([entry.metrics for entry in entries]).items():
+                    values[name][entries[0].seed] = mean
+        return dict(values)
+
+    @cached_property
+    def metrics(self) -> dict[str, Statistic]:
+        return {name: Statistic.of([*seeds.values()]) for name, seeds in self.by_seed.items()}
 
     @property
     def seeds(self) -> list[int]:
         return sorted(next(iter(self.by_seed.values()), {}))
 
-    @property
+    @cached_property
     def status(self) -> str:
         statuses = {entry.status for entry in self.entries}
         return statuses.pop() if len(statuses) == 1 else "partial"
@@ -65,32 +63,63 @@ class Row:
 
 
 @dataclass
-class Leaderboard:
-    sweep: SweepRecord
+class Section:
+    """The rows that are compared with each other: all, unless the sweep has `per`."""
+
+    shared: dict[str, Value]
+    entries: list[Entry]
     rows: list[Row]
 
     @classmethod
+    def of(cls, entries: list[Entry], sweep: SweepRecord) -> "Section":
+        shared = {key: entries[0].settings.get(key) for key in sweep.per}
+        compared = [entry for entry in entries if entry.role != "search"]
+        folds = _grouped(entries, lambda entry: entry.target)
+        rows = _selected_per_target(compared, sweep, len(folds)) if len(folds) > 1 else []
+        if len(folds) == 1 or len(compared) == len(entries):
+            return cls(shared, entries, rows + _ranking(entries, sweep.objectives))
+        rows += _rows(entry for entry in compared if entry.role == "baseline")
+        for fold in folds:
+            own = [replace(e, settings={"data.target": e.target, **e.settings}) for e in fold]
+            rows += _ranking(own, sweep.objectives)
+        return cls(shared, entries, rows)
+
+    @property
+    def winner(self) -> Row | None:
+        """The best settings other than the baseline's. With several targets, per target."""
+        several = len({entry.target for entry in self.entries}) > 1
+        eligible = (
+            row for row in self.rows if row.role == "selected" or (row.rank and not several)
+        )
+        return next((row for row in eligible if row.role != "baseline"), None)
+
+    @property
+    def baseline(self) -> Row | None:
+        finished = (row for row in self.rows if row.status == "finished")
+        return next((row for row in finished if row.role == "baseline"), None)
+
+    def pair(self) -> tuple[Row | None, Row | None]:
+        """The two rows to draw: the winner or else the first that finished, and the baseline."""
+        others = (row for row in self.rows if row.status == "finished" and row.role != "baseline")
+        return self.winner or next(others, None), self.baseline
+
+
+@dataclass
+class Leaderboard:
+    sweep: SweepRecord
+    sections: list[Section]
+
+    @classmethod
     def of(cls, sweep: SweepRecord) -> "Leaderboard":
-        searches = any(entry.role == "search" for entry in sweep.entries)
-        rows: list[Row] = []
-        for entries in _grouped(sweep.entries, lambda e: tuple(map(e.settings.get, sweep.per))):
-            compared = [entry for entry in entries if entry.role != "search"]
-            folds = _grouped(entries, lambda entry: entry.target)
-            if len(folds) > 1:
-                rows += _selected_per_target(compared, sweep, len(folds))
-            if len(folds) > 1 and searches:
-                rows += _rows(entry for entry in compared if entry.role == "baseline")
-                for fold in folds:
-                    own = [
-                        replace(e, settings={"data.target": e.target, **e.settings}) for e in fold
-                    ]
-                    rows += _section(own, sweep.objectives)
-            else:
-                rows += _section(entries, sweep.objectives)
-        return cls(sweep, rows)
+        groups = _grouped(sweep.entries, lambda entry: tuple(map(entry.settings.get, sweep.per)))
+        return cls(sweep, [Section.of(entries, sweep) for entries in groups])
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [row for section in self.sections for row in section.rows]
 
 
-def _section(entries: Sequence[Entry], objectives: Objectives) -> list[Row]:
+def _ranking(entries: Sequence[Entry], objectives: Objectives) -> list[Row]:
     """A search's own scores are lucky ones, so only its finalists' fresh seeds are ranked."""
     compared = _rows(entry for entry in entries if entry.role != "search")
     searched = _rows(entry for entry in entries if entry.role == "search")
@@ -109,6 +138,14 @@ def _selected_per_target(entries: Sequence[Entry], sweep: SweepRecord, targets: 
         return []
     agreed = {k: v for k, v in best[0].config.items() if all(r.config.get(k) == v for r in best)}
     return [Row("selected", agreed, [entry for row in best for entry in row.entries])]
+
+
+def _means(metrics: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Of each name, over those that have it."""
+    if len(metrics) == 1:
+        return metrics[0]
+    names = dict.fromkeys(name for own in metrics for name in own)
+    return {name: fmean([own[name] for own in metrics if name in own]) for name in names}
 
 
 def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
@@ -153,10 +190,13 @@ def short(value: Value) -> str:
     return f"{value:.4g}" if isinstance(value, float) else "none" if value is None else str(value)
 
 
+def settings_name(settings: Mapping[str, Value]) -> str:
+    """Without their sections where that is unambiguous, to fit a legend or MLflow's column."""
+    brief = {key.rpartition(".")[2]: value for key, value in settings.items()}
+    return describe(brief if len(brief) == len(settings) else settings)
+
+
 def run_name(entry: Entry) -> str:
-    # Without their sections, names fit MLflow's narrow column.
-    brief = {key.rpartition(".")[2]: value for key, value in entry.settings.items()}
-    settings = describe(brief if len(brief) == len(entry.settings) else entry.settings)
-    settings = "baseline" if entry.role == "baseline" else settings
+    settings = "baseline" if entry.role == "baseline" else settings_name(entry.settings)
     parts = [settings, entry.target and f"target {entry.target}", f"seed {entry.seed}"]
     return ", ".join(filter(None, parts))

@@ -5,9 +5,12 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from raysweep.leaderboard import Leaderboard
-from raysweep.leaderboard.table import all_metrics, tabulate, varied_keys
+from raysweep.leaderboard.published import published
+from raysweep.leaderboard.table import Table, all_metrics, tabulate, varied_keys
+from raysweep.leaderboard.verdict import verdicts
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -33,7 +36,8 @@ def as_json(board: Leaderboard) -> str:
             "config": row.config,
             "seeds": row.seeds,
             "trials": [entry.trial for entry in row.entries],
-            "metrics": {name: vars(statistic) for name, statistic in row.metrics.items()},
+            "metrics": {name: statistic._asdict() for name, statistic in row.metrics.items()},
+            "published": (paper := published(row, board.sweep)) and vars(paper),
         }
         for row in board.rows
     ]
@@ -50,6 +54,10 @@ def as_csv(board: Leaderboard) -> str:
         figures = (getattr(row.metrics.get(name), part, None) for name, part in columns)
         settings = map(row.config.get, keys)
         lines.append([row.rank, row.role, row.status, *settings, len(row.seeds), *figures])
+    return csv_of(lines)
+
+
+def csv_of(lines: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_not_a_formula, line) for line in lines)
     return text.getvalue().rstrip("\n")
@@ -63,14 +71,18 @@ def as_markdown(board: Leaderboard) -> str:
     table = tabulate(board)
     lines = [table.header, ["---"] * len(table.header), *table.cells]
     rows = ["| " + " | ".join(map(escaped, line)) + " |" for line in lines]
-    return "\n".join([*rows, "", *(f"- {escaped(note)}" for note in table.notes)])
+    return "\n".join([*rows, "", *(f"- {escaped(note)}" for note in table.notes + verdicts(board))])
 
 
 def as_latex(board: Leaderboard) -> str:
+    table = tabulate(board)
+    return latex_of(replace(table, notes=table.notes + verdicts(board)))
+
+
+def latex_of(table: Table) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
 
-    table = tabulate(board)
     return "\n".join(
         [
             *("% " + " ".join(note.split()) for note in table.notes),

@@ -1,6 +1,9 @@
 """Putting candidates in order. Only validation figures get in here."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import ge
 
 Objectives = Mapping[str, int]  # metric to +1 if higher is better, or -1
 
@@ -12,12 +15,15 @@ def signed(metrics: Mapping[str, float], objectives: Objectives) -> list[float]:
 
 def fronts(points: Sequence[Sequence[float]]) -> list[int]:
     """Each point's Pareto front: 0 if no other beats it, 1 if only those of front 0 do, …"""
-    layers: dict[int, int] = {}
+    layers: list[list[Sequence[float]]] = []
+    numbers = [0] * len(points)
     # In descending order, whatever beats a point comes before it.
     for n in sorted(range(len(points)), key=lambda n: list(points[n]), reverse=True):
-        beaten_by = (layer for m, layer in layers.items() if _beats(points[m], points[n]))
-        layers[n] = max(beaten_by, default=-1) + 1
-    return [layers[n] for n in range(len(points))]
+        numbers[n] = bisect_left(layers, True, key=partial(_is_unbeaten, points[n]))
+        if numbers[n] == len(layers):
+            layers.append([])
+        layers[numbers[n]].append(points[n])
+    return numbers
 
 
 def best_first(points: Sequence[Sequence[float]]) -> list[int]:
@@ -27,5 +33,7 @@ def best_first(points: Sequence[Sequence[float]]) -> list[int]:
     return sorted(range(len(points)), key=lambda n: (layers[n], -sum(points[n])))
 
 
-def _beats(a: Sequence[float], b: Sequence[float]) -> bool:
-    return a != b and all(x >= y for x, y in zip(a, b, strict=True))
+def _is_unbeaten(point: Sequence[float], layer: list[Sequence[float]]) -> bool:
+    # With two objectives, a layer's latest point is its best on the second.
+    rivals = layer[-1:] if len(point) == 2 else reversed(layer)
+    return not any(other != point and all(map(ge, other, point)) for other in rivals)

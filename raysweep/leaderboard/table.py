@@ -1,9 +1,11 @@
 """Which columns a leaderboard shows, and what must be said beneath it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from raysweep.leaderboard import Leaderboard, Row, Statistic, describe, short
+from raysweep.leaderboard.published import Published, published
 
 # In order. The other scores and AUPR are in the JSON, the CSV and MLflow.
 SHOWN = (
@@ -39,7 +41,16 @@ def tabulate(board: Leaderboard) -> Table:
         ]
         for row in board.rows
     ]
-    return Table(header, cells, notes(board))
+    papers = [published(row, board.sweep) for row in board.rows]
+    if any(papers):
+        header.append("published")
+        for line, paper in zip(cells, papers, strict=True):
+            line.append(
+                f"{next(iter(paper.metrics.values())):.2f}{'!' * bool(paper.differences)}"
+                if paper
+                else ""
+            )
+    return Table(header, cells, notes(board) + _about_papers(filter(None, papers)))
 
 
 def varied_keys(board: Leaderboard) -> list[str]:
@@ -49,7 +60,7 @@ def varied_keys(board: Leaderboard) -> list[str]:
 
 
 def all_metrics(board: Leaderboard) -> list[str]:
-    return list(dict.fromkeys(name for row in board.rows for name in row.metrics))
+    return list(dict.fromkeys(name for row in board.rows for name in row.by_seed))
 
 
 def shown_metrics(board: Leaderboard) -> list[str]:
@@ -70,8 +81,6 @@ def notes(board: Leaderboard) -> list[str]:
     if objectives := " and ".join(board.sweep.objectives):
         apart = f", separately for each {' and '.join(board.sweep.per)}" if board.sweep.per else ""
         lines.append(f"Ranked by {objectives}{apart}. Test figures play no part in it.")
-    else:
-        lines.append("This sweep has no objective, so it names no winner.")
     for row in board.rows:
         own = {key: value for key, value in row.config.items() if key not in board.sweep.per}
         own.pop("data.target", None)
@@ -101,6 +110,16 @@ def notes(board: Leaderboard) -> list[str]:
             f"{entry.status.capitalize()}: {error}. Reproduce: raysweep trial {entry.trial}"
         )
     return list(dict.fromkeys(lines + board.sweep.notes))
+
+
+def _about_papers(papers: Iterable[Published]) -> list[str]:
+    lines, differences = [], []
+    for paper in papers:
+        lines.append(f"published is {next(iter(paper.metrics))} in {paper.source}.")
+        differences += paper.differences
+    if differences:
+        lines.append(f"! is not comparable: {'; '.join(dict.fromkeys(differences))}.")
+    return list(dict.fromkeys(lines))
 
 
 def _kind(row: Row) -> str:

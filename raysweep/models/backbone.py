@@ -1,6 +1,7 @@
 """What every backbone offers to the tasks."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -55,7 +56,7 @@ class Backbone(nn.Module):
         if self.sobel is None:
             return images
         # Differences of neighbouring pixels would lose most of their digits in bf16.
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images):
             edges = F.conv2d(images.mean(dim=1, keepdim=True), self.sobel, padding=1)
         return edges.contiguous(memory_format=torch.channels_last)
 
@@ -69,6 +70,16 @@ class FlatBackbone(Backbone):
 
     def embed(self, maps: Tensor) -> Tensor:
         return maps.flatten(1)
+
+
+def full_precision(tensor: Tensor) -> AbstractContextManager[object]:
+    """Turns bf16 off for a while on `tensor`'s device."""
+    device = tensor.device.type
+    return (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    )
 
 
 def global_average(maps: Tensor) -> Tensor:

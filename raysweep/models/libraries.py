@@ -101,7 +101,9 @@ def _torchvision(name: str, size: int, pretrained: bool) -> Backbone:
         last = [key for key, module in model.named_modules() if isinstance(module, nn.Linear)][-1]
         model.set_submodule(last, nn.Identity())
         return Backbone(model, IMAGENET)
-    nodes = get_graph_node_names(model)[1]
+    nodes = get_graph_node_names(model, suppress_diff_warning=True)[1]
     ends = ("avgpool", "adaptive_avg_pool2d", "mean", "classifier")
     pooling = next(n for n, node in enumerate(nodes) if node.startswith(ends))
-    return Backbone(create_feature_extractor(model, [nodes[pooling - 1]]), IMAGENET)
+    return Backbone(
+        create_feature_extractor(model, [nodes[pooling - 1]], suppress_diff_warning=True), IMAGENET
+    )

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor, nn
 
-from raysweep.models.backbone import Backbone
+from raysweep.models.backbone import Backbone, full_precision
 
 CLASSIFIER = "classifier"
 
@@ -17,7 +16,11 @@ class Network(nn.Module):
         self.heads = nn.ModuleDict(heads)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Class logits. The head runs in float32, since bf16 logits would tie OOD scores."""
+        return self.classify(images)[1]
+
+    def classify(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Vectors and class logits, in float32, since bf16 logits would tie OOD scores."""
         maps = self.backbone(images)
-        with torch.autocast(images.device.type, enabled=False):
-            return self.heads[CLASSIFIER](self.backbone.embed(maps.float()))
+        with full_precision(images):
+            vectors = self.backbone.embed(maps.float())
+            return vectors, self.heads[CLASSIFIER](vectors)

@@ -1,6 +1,8 @@
 """Albuquerque et al. (2020), Improving out-of-distribution generalization via multi-task
 self-supervised pretraining."""
 
+from dataclasses import replace
+
 from raysweep.config import Config
 
 # The paper's rows: its six pretext combinations, and its two baselines.
@@ -17,7 +19,7 @@ PRETRAININGS = (*PRETEXT_TASKS, "supervised", "none")
 
 def pretext() -> Config:
     """Pretraining on ImageNet alone, scored on its validation set."""
-    return Config().set(
+    return Config(recipe="pretext").set(
         {
             "data.size": 224,
             "model.backbone": "alexnet_bn",
@@ -30,7 +32,7 @@ def pretext() -> Config:
 
 def pacs() -> Config:
     """That pretraining, then finetuning on three domains of PACS to test on the fourth."""
-    return pretext().set(
+    return replace(pretext(), recipe="pacs").set(
         {
             "data.source": "pacs",
             "data.target": "each",
@@ -51,7 +53,7 @@ def pacs() -> Config:
 
 def vlcs() -> Config:
     """As `pacs`, but 30% of each domain is its test part, and a fifth of the rest validates."""
-    return pacs().set(
+    return replace(pacs(), recipe="vlcs").set(
         {
             "data.source": "vlcs",
             "data.target_part": "test",

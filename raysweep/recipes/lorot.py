@@ -11,7 +11,7 @@ def lorot_ood(as_published: bool = False) -> Config:
     By default 10% of the training images validate, and every set downloads by itself.
     `as_published` trains on all of them and reports on the paper's six sets.
     """
-    config = Config().set(
+    config = Config(recipe="lorot_ood").set(
         {
             "data.source": "cifar10",
             "data.size": 32,

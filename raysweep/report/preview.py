@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from raysweep.config import Config
@@ -13,6 +13,7 @@ from raysweep.data.dataset import Dataset
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.sampling import canonical
 from raysweep.errors import InputError
+from raysweep.report.style import RC, picture_grid
 from raysweep.tasks import TASKS
 from raysweep.tasks.base import Batch
 from raysweep.tasks.erm import Erm
@@ -41,18 +42,10 @@ def draw_preview(dataset: Dataset, config: Config, file: Path) -> None:
         if not (issubclass(kind, Erm) or kind.needs_labels):
             strips |= config.tasks.get(name, kind()).illustrate(batch, draws)
 
-    figure = Figure(figsize=(1.3 * count + 1, 1.3 * len(strips) + 0.4), layout="constrained")
-    grid = figure.subplots(
-        len(strips), count, squeeze=False, subplot_kw={"xticks": [], "yticks": []}
-    )
-    for line, (title, images) in zip(grid, strips.items(), strict=True):
-        line[0].set_ylabel(title, fontsize=9, parse_math=False)
-        for axes, image in zip(line, images, strict=True):
-            axes.imshow(image.expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1))
-    for axes, row in zip(grid[0], rows, strict=True):
-        names = (column.names[column.codes[row]] for column in (index.domain, index.label))
-        axes.set_title("\n".join(filter(None, names)), fontsize=9, parse_math=False)
+    columns = index.domain, index.label
+    titles = ["\n".join(filter(None, (c.names[c.codes[row]] for c in columns))) for row in rows]
     try:
-        figure.savefig(file, dpi=130)
+        with matplotlib.rc_context(RC):
+            picture_grid(strips, titles).savefig(file)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot save the preview as {file}: {error}") from None

@@ -11,7 +11,7 @@ from raysweep.search.fold import Fold
 from raysweep.search.job import Attempt, Failure, Job
 from raysweep.search.plan import Plan
 from raysweep.search.space import Search
-from raysweep.store.records import Entry, Status, SweepRecord, TrialRecord
+from raysweep.store.records import Entry, Status, TrialRecord
 from raysweep.training.loop import Progress
 from raysweep.trial import Trial
 
@@ -38,12 +38,7 @@ class Agenda:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.store = plan, plan.store
         self.watchers: list[Watcher] = []
-        self.record = SweepRecord(
-            name=plan.name,
-            objectives=plan.sweep.objectives,
-            config=plan.base.effective(),
-            per=plan.sweep.ranked_apart,
-        )
+        self.record = plan.blank_record()
         self.fatal_error = ""
         self._known: set[str] = set()
         self._waiting: dict[str, Open] = {}
@@ -220,6 +215,7 @@ class Agenda:
         if entry.status != "pruned":
             entry.status, entry.error = record.status, record.error
             entry.metrics, entry.seconds = record.metrics, record.seconds
+            entry.pretraining_seconds = record.pretraining_seconds
         if entry.role == "search":
             self._folds[entry.target].close(entry)
         self._notify(entry, record)

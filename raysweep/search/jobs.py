@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
 from raysweep.console import JOB_VARIABLE, RESULT_MARK, stderr
 from raysweep.errors import InputError
 from raysweep.provenance import code_version
 from raysweep.usercode import users_modules
+
+UNREACHABLE = (OSError, AuthenticationError)
 
 
 class Jobs:

@@ -7,13 +7,15 @@ from typing import Any
 
 from raysweep.config import Config, Overrides
 from raysweep.data.library import Library
+from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError, unknown
+from raysweep.leaderboard import short
 from raysweep.recipes.demo import shrink
 from raysweep.search.space import Grid, Search, interpret
 from raysweep.search.sweep import Sweep
 from raysweep.settings import plain
 from raysweep.store import Store
-from raysweep.store.records import Entry, Role
+from raysweep.store.records import Entry, Role, SweepRecord
 from raysweep.training.validation import validation_names
 from raysweep.trial import Trial
 
@@ -28,6 +30,7 @@ class Plan:
     store: Store
     pins: Overrides = field(default_factory=dict)
     demo: bool = False
+    command: str = ""
 
     @cached_property
     def space(self) -> Grid | Search:
@@ -120,6 +123,27 @@ class Plan:
             return []
         points = [*self.start, *self.space.extremes, *self.space.random_points(20, seed=0)]
         return [self.searched(point, target)[1] for point in points for target in self.targets]
+
+    def blank_record(self) -> SweepRecord:
+        """The sweep's protocol, with no entries yet."""
+        sets: dict[str, ImageSet] = {}
+        for trial in (*self.examples, *(trial for _, trial in self.fixed)):
+            effective = trial.config.effective()
+            fold = [short(effective.get(key)) for key in self.sweep.ranked_apart]
+            fold += self.library.targets(trial.config.data) if trial.config.train_tasks() else []
+            for name, images in trial.data.sets().items():
+                sets.setdefault(", ".join([*fold, name]), images)
+        return SweepRecord(
+            name=self.name,
+            objectives=self.sweep.objectives,
+            config=self.base.effective(),
+            recipe=self.base.recipe,
+            command=self.command,
+            fingerprints={name: images.fingerprint for name, images in sets.items()},
+            sizes={name: len(images) for name, images in sets.items()},
+            copies=self.library.copies(),
+            per=self.sweep.ranked_apart,
+        )
 
     def check(self) -> None:
         """Raise InputError for whatever would fail later. Settings go first, as data takes time."""

@@ -30,8 +30,9 @@ class TrialRecord:
     metrics: dict[str, float] = field(default_factory=dict)
     curves: dict[str, list[float]] = field(default_factory=dict)
     seconds: float = 0.0
+    pretraining_seconds: float = 0.0
     provenance: dict[str, str] = field(default_factory=dict)
-    origin: str = ""  # the sweep file
+    places: dict[str, str] = field(default_factory=dict)  # where its code and data were
     error: str = ""
 
 
@@ -48,6 +49,7 @@ class Entry:
     status: Status = "waiting"
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
+    pretraining_seconds: float = 0.0
     error: str = ""
     # What Optuna's study is rebuilt from: the trial's selection id, its parameters and, if it was
     # pruned, the objectives after each epoch.
@@ -61,6 +63,11 @@ class SweepRecord:
     name: str
     objectives: dict[str, int]  # metric to +1 if higher is better, or -1
     config: dict[str, Value]
+    recipe: str = ""
+    command: str = ""
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of each image set of each target
+    sizes: dict[str, int] = field(default_factory=dict)  # likewise
+    copies: list[str] = field(default_factory=list)  # known datasets that came from elsewhere
     per: list[str] = field(default_factory=list)  # settings whose values are ranked apart
     notes: list[str] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)

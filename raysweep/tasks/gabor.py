@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from raysweep.data.draws import Draws
 from raysweep.errors import InputError
+from raysweep.models.backbone import full_precision
 from raysweep.settings import Fraction
 from raysweep.tasks.base import Batch, Features, Site, Task
 
@@ -73,7 +74,7 @@ class Edges(nn.Module):
         self.register_buffer("luma", torch.tensor(LUMA).view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor, threshold: float) -> Tensor:
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images):
             planes = images.flatten(0, 1)[:, None]
             responses = F.conv2d(F.pad(planes, (5, 5, 5, 5), mode="reflect"), self.bank)
             filtered = responses.amax(dim=1).clamp_(0, 1).view(images.shape)

@@ -2,6 +2,7 @@
 
 from raysweep.store import Store
 from raysweep.store.lock import is_driven_here
+from raysweep.tracking.board import write_board
 from raysweep.tracking.experiment import Experiment
 from raysweep.tracking.mirror import Snapshot
 
@@ -19,7 +20,8 @@ class CatchUp:
 
     def _copy(self, name: str) -> None:
         experiment = Experiment(self._store, name)
-        for entry in self._store.sweep(name).entries:
+        for entry in (sweep := self._store.sweep(name)).entries:
             behind = entry.status != "waiting" and not experiment.has(entry.trial, entry.status)
             if behind and (record := self._store.trial(entry.trial)) and record.status != "waiting":
                 experiment.write(Snapshot.of(name, entry, record))
+        write_board(experiment, sweep)

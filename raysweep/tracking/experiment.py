@@ -14,6 +14,7 @@ from raysweep.tracking import connect
 from raysweep.tracking.mirror import Snapshot
 
 LONGEST_VALUE = 6000
+PARENT = "mlflow.parentRunId"
 ENDINGS = {"finished": "FINISHED", "pruned": "KILLED", "killed": "KILLED", "running": "RUNNING"}
 
 
@@ -23,6 +24,7 @@ class Run:
     started: int
     status: str
     described: bool = False
+    parent: str = ""
     points: Counter[str] = field(default_factory=Counter)  # already logged, for each curve
 
 
@@ -33,30 +35,36 @@ class Experiment:
         self.client = connect(store)
         with FileLock(store.local / "mlflow.lock"):
             self.id = self._find_or_create(store, name)
-        self._runs: dict[str, Run] = {}
+        self.runs: dict[str, Run] = {}
         token = None
         while True:
             page = self.client.search_runs([self.id], max_results=5000, page_token=token)
             for run in page:
-                if trial := run.data.tags.get("trial"):
+                if trial := run.data.tags.get("trial") or run.data.tags.get("summary"):
                     status = run.data.tags.get("status", "")
                     described = bool(run.data.params)
-                    self._runs[trial] = Run(run.info.run_id, run.info.start_time, status, described)
+                    self.runs[trial] = Run(
+                        run.info.run_id,
+                        run.info.start_time,
+                        status,
+                        described,
+                        run.data.tags.get(PARENT, ""),
+                    )
             if not (token := page.token):
                 break
 
     def has(self, trial: str, status: str) -> bool:
         """Whether the trial's run is complete for that ending."""
-        return trial in self._runs and self._runs[trial].status == status != "running"
+        return trial in self.runs and self.runs[trial].status == status != "running"
 
     def write(self, snapshot: Snapshot) -> None:
         record = snapshot.record
-        if record.id not in self._runs:
+        if record.id not in self.runs:
             info = self.client.create_run(
                 self.id, tags={"trial": record.id}, run_name=snapshot.name
             ).info
-            self._runs[record.id] = Run(info.run_id, info.start_time, "")
-        run = self._runs[record.id]
+            self.runs[record.id] = Run(info.run_id, info.start_time, "")
+        run = self.runs[record.id]
         if self.has(record.id, record.status):
             return
         if run.status not in ("", "running"):
@@ -80,9 +88,27 @@ class Experiment:
         if run.status != record.status:
             self._set_status(run, snapshot)
 
+    def summary_run(self, key: str, name: str) -> Run:
+        """A run that stands for several trials."""
+        if key not in self.runs:
+            info = self.client.create_run(
+                self.id, tags={"summary": key, "status": "-"}, run_name=name
+            ).info
+            self.client.set_terminated(info.run_id)
+            self.runs[key] = Run(info.run_id, info.start_time, "-")
+        return self.runs[key]
+
+    def nest(self, key: str, parent: str) -> None:
+        if (run := self.runs[key]).parent != parent:
+            if parent:
+                self.client.set_tag(run.id, PARENT, parent)
+            else:
+                self.client.delete_tag(run.id, PARENT)
+            run.parent = parent
+
     def mark_dead_runs(self) -> None:
         """Close the runs that a killed driver left open."""
-        for run in self._runs.values():
+        for run in self.runs.values():
             if run.status in ("running", ""):
                 self.client.set_terminated(run.id, "KILLED")
                 self.client.set_tag(run.id, "status", "killed")

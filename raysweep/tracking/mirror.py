@@ -1,8 +1,8 @@
 """The one writer to MLflow: a thread that never holds up training."""
 
+import pickle
 import threading
 import time
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,10 +10,11 @@ from raysweep.console import stderr
 from raysweep.errors import redact
 from raysweep.leaderboard import run_name
 from raysweep.store import Store
-from raysweep.store.records import Entry, TrialRecord
+from raysweep.store.records import Entry, SweepRecord, TrialRecord
 
 SECONDS_TO_OUTLAST_A_LOCK = 20
 SECONDS_BETWEEN_CURVES = 2
+SECONDS_BETWEEN_BOARDS = 60
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,10 @@ class Mirror:
 
     def __init__(self, store: Store, experiment: str, sole_writer: bool = False) -> None:
         self._store, self._name, self._sole_writer = store, experiment, sole_writer
-        self._pending: dict[str, Snapshot] = {}
+        self._pending: dict[str, Snapshot | SweepRecord] = {}
         self._changed = threading.Condition()
         self._next_curves: dict[str, float] = {}
+        self._next_board = time.monotonic() + SECONDS_BETWEEN_BOARDS
         self._closing = False
         self._failing_since = 0.0
         self._thread = threading.Thread(target=self._write_until_closed, daemon=True)
@@ -55,8 +57,17 @@ class Mirror:
             if now < self._next_curves.get(record.id, 0):
                 return  # these points go with the next snapshot
             self._next_curves[record.id] = now + SECONDS_BETWEEN_CURVES
+        self._queue(record.id, snapshot)
+
+    def show_board(self, sweep: SweepRecord, now: bool = False) -> None:
+        if now or time.monotonic() > self._next_board:
+            self._next_board = time.monotonic() + SECONDS_BETWEEN_BOARDS
+            self._queue("", sweep)
+
+    def _queue(self, key: str, state: Snapshot | SweepRecord) -> None:
         with self._changed:
-            self._pending[snapshot.record.id] = deepcopy(snapshot)
+            self._pending.pop(key, None)  # to the back, so a board follows its trials
+            self._pending[key] = pickle.loads(pickle.dumps(state))  # the quickest deep copy
             self._changed.notify()
 
     def _write_until_closed(self) -> None:
@@ -77,7 +88,9 @@ class Mirror:
                 time.sleep(1)
 
     def _write_all(self) -> None:
-        from raysweep.tracking.experiment import Experiment  # a second that training need not wait
+        # Importing MLflow takes a second that training need not wait for.
+        from raysweep.tracking.board import write_board
+        from raysweep.tracking.experiment import Experiment
 
         experiment = Experiment(self._store, self._name)
         if self._sole_writer:
@@ -88,9 +101,11 @@ class Mirror:
                 if not self._pending:
                     return
                 trial, snapshot = next(iter(self._pending.items()))
-            experiment.write(snapshot)
+            if isinstance(snapshot, Snapshot):
+                experiment.write(snapshot)
+            else:
+                write_board(experiment, snapshot)
             self._failing_since = 0.0
             with self._changed:
-                latest = self._pending.pop(trial)
-                if latest is not snapshot:
-                    self._pending[trial] = latest
+                if self._pending[trial] is snapshot:
+                    del self._pending[trial]

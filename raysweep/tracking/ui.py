@@ -27,7 +27,8 @@ def prepare_runs_page(
     """Save a view with these columns, and return its path. A plain link shows no runs table."""
     columns = [f"params.`{safe_name(name)}`" for name in params]
     columns += [f"metrics.`{safe_name(name)}`" for name in metrics[:MOST_COLUMNS]]
-    view = json.dumps({"selectedColumns": columns})
+    order = {"orderByKey": "metrics.`rank`", "orderByAsc": True} if "rank" in metrics else {}
+    view = json.dumps({"selectedColumns": columns, **order})
     client.set_experiment_tag(experiment_id, "mlflow.sharedViewState.raysweep", view)
     query = "workflowType=machine_learning&viewStateShareKey=raysweep"
     return f"/#/experiments/{experiment_id}/runs?{query}"

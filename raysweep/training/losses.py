@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from raysweep.data.draws import Draws
+from raysweep.models.backbone import full_precision
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.tasks.base import Batch, Features, Task
 from raysweep.training.stage import Stage
@@ -38,7 +39,7 @@ class Losses(nn.Module):
 
     def forward(self, batch: Batch, draws: Mapping[str, Draws]) -> dict[str, Tensor]:
         backbone, heads = self.network.backbone, self.network.heads
-        with torch.autocast(self.world.device.type, enabled=False):
+        with full_precision(batch.images):
             views = draw_views(self.tasks, batch, draws)
         features: dict[int, Features] = {}
         figures: dict[str, Tensor] = {}

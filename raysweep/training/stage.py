@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError
+from raysweep.evaluation.inference import Inference
 from raysweep.hashing import derive_seed, digest
 from raysweep.models import ModelSettings
 from raysweep.models.backbone import Backbone
@@ -17,6 +19,7 @@ from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import Weights
 from raysweep.tasks.base import Site, Task
 from raysweep.training.schedule import Schedule
+from raysweep.world import World
 
 # Raise it when the loop, augmentation or a backbone computes something else.
 REVISION = 1
@@ -83,6 +86,21 @@ class Stage:
             )
         if self.schedule.cuda_graph and self.workers > 1:
             raise InputError("cuda_graph works with one worker only.")
+
+    def dump(self, network: Network) -> bytes:
+        """The weights to store. Pretraining's large heads are of no further use."""
+        unused = (task for task in self.tasks if self.is_pretraining and not task.saves_head)
+        dropped = tuple(f"heads.{task.head_name}." for task in unused)
+        state = network.state_dict()
+        return safetensors.torch.save(
+            {k: t.contiguous() for k, t in state.items() if not k.startswith(dropped)}
+        )
+
+    def restore(self, weights: bytes, world: World) -> Inference:
+        """The stored network, in float32, which is what reported figures and exports use."""
+        network = self.build_network(world.device)
+        network.load_state_dict(safetensors.torch.load(weights), strict=not self.is_pretraining)
+        return Inference(network, self.data.size, world, bf16=False)
 
     def build_network(self, device: torch.device) -> Network:
         """Fresh weights. Each part has its own seed, so adding a task changes no other part."""

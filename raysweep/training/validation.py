@@ -6,16 +6,17 @@ from torch import Tensor
 from raysweep.data.draws import Draws, Shard
 from raysweep.evaluation.inference import Inference
 from raysweep.evaluation.metrics import oracle_metrics, validation_metrics
+from raysweep.evaluation.scores import OodSettings
 from raysweep.hashing import derive_seed
 from raysweep.tasks.base import Batch
 from raysweep.training.losses import Losses
 from raysweep.training.stage import Stage
 
 
-def validate(stage: Stage, inference: Inference, score: str) -> dict[str, float]:
+def validate(stage: Stage, inference: Inference, ood: OodSettings) -> dict[str, float]:
     if stage.is_pretraining:
         return _pretext_validation(stage, inference)
-    metrics = validation_metrics(inference, stage.data, score)
+    metrics = validation_metrics(inference, stage.data, ood)
     return metrics | (oracle_metrics(inference, stage.data) if stage.schedule.oracle else {})
 
 

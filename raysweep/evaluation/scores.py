@@ -1,0 +1,143 @@
+"""OOD scores. A higher score always means more like the training data."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raysweep.data.splits import ImageSet
+from raysweep.evaluation.inference import Inference
+from raysweep.models.backbone import full_precision
+from raysweep.models.network import Network
+from raysweep.settings import Count, Settings
+from raysweep.tasks.base import Batch
+
+LARGEST_REFERENCE = 50_000  # training images that feature scores compare with
+
+FROM_LOGITS: dict[str, Callable[[Tensor], Tensor]] = {
+    # KL(uniform ‖ softmax), the LoRot paper's score
+    "kl": lambda logits: -math.log(logits.shape[1]) - logits.log_softmax(dim=1).mean(dim=1),
+    "msp": lambda logits: logits.softmax(dim=1).amax(dim=1),
+    "energy": lambda logits: logits.logsumexp(dim=1),
+}
+Score = Literal["kl", "msp", "energy", "knn", "mahalanobis"]
+
+
+class OodSettings(Settings):
+    score: Score = "kl"
+    extra: tuple[Score, ...] = ()
+    neighbours: Count = 50
+
+    def idle(self) -> set[str]:
+        return set() if "knn" in self.reported() else {"neighbours"}
+
+    def reported(self) -> list[str]:
+        """The chosen score, those that cost nothing more, and the extra ones."""
+        return list(dict.fromkeys([self.score, *FROM_LOGITS, *sorted(self.extra)]))
+
+    def chosen(self) -> "OodSettings":
+        """Just what `val/auroc` depends on."""
+        return self.changed({"extra": ()})
+
+
+class Mahalanobis(nn.Module):
+    """Minus the squared distance to the nearest class mean, under one shared covariance."""
+
+    whitening: Tensor
+    means: Tensor
+
+    def __init__(self, vectors: Tensor, labels: Tensor) -> None:
+        super().__init__()
+        vectors, (present, members) = vectors.double(), labels.unique(return_inverse=True)
+        sums = vectors.new_zeros(len(present), vectors.shape[1]).index_add_(0, members, vectors)
+        means = sums / members.bincount()[:, None]
+        centred = vectors - means[members]
+        variances, axes = torch.linalg.eigh(centred.T @ centred / len(vectors))
+        # A floor, since dead units and small sets leave directions with no variance.
+        self.register_buffer(
+            "whitening", axes / (variances + 1e-6 * variances.mean() + 1e-30).abs().sqrt()
+        )
+        self.register_buffer("means", means @ self.whitening)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return -_squared_distances(vectors.double() @ self.whitening, self.means).amin(dim=1)
+
+
+class Neighbours(nn.Module):
+    """Minus the squared distance to the k-th nearest training image, between unit vectors."""
+
+    bank: Tensor
+
+    def __init__(self, vectors: Tensor, k: int) -> None:
+        super().__init__()
+        self.register_buffer("bank", F.normalize(vectors))
+        self.k = min(k, len(vectors))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        vectors = F.normalize(vectors)
+        if torch.compiler.is_exporting():  # an ONNX file cannot call faiss
+            return (-_squared_distances(vectors, self.bank)).topk(self.k).values[:, -1]
+        distances, _ = self._index.search(vectors.cpu().numpy(), self.k)
+        return -torch.from_numpy(distances[:, -1]).to(vectors.device)
+
+    @cached_property
+    def _index(self) -> Any:
+        import faiss
+
+        faiss.omp_set_num_threads(torch.get_num_threads())
+        index = faiss.IndexFlatL2(self.bank.shape[1])
+        index.add(self.bank.cpu().numpy())
+        return index
+
+
+def _squared_distances(points: Tensor, others: Tensor) -> Tensor:
+    return (
+        points.square().sum(dim=1, keepdim=True)
+        - 2 * points @ others.T
+        + others.square().sum(dim=1)
+    )
+
+
+class Scorer(nn.Module):
+    """Images to class logits [B, C] and the named scores [B, S], from one forward pass."""
+
+    def __init__(
+        self, inference: Inference, train: ImageSet, names: list[str], settings: OodSettings
+    ) -> None:
+        super().__init__()
+        self.network: Network = inference.network
+        self.names, self.detectors = names, nn.ModuleDict()
+        if {"knn", "mahalanobis"}.intersection(names):
+            every = math.ceil(len(train) / LARGEST_REFERENCE)
+            vectors = inference.world.join(
+                [v.float() for v in inference.each(train, inference.vectors, every)]
+            )
+            if "knn" in names:
+                self.detectors["knn"] = Neighbours(vectors, settings.neighbours)
+            if "mahalanobis" in names:
+                labels = torch.tensor(train.labels[::every], device=vectors.device)
+                self.detectors["mahalanobis"] = Mahalanobis(vectors, labels)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        vectors, logits = self.network.classify(images)
+        with full_precision(images):
+            # In float32 the softmax of confident predictions rounds to 1, and they would all tie.
+            scores = [
+                FROM_LOGITS[name](logits.double())
+                if name in FROM_LOGITS
+                else self.detectors[name](vectors).double()
+                for name in self.names
+            ]
+        return logits, torch.stack(scores, dim=1)
+
+    def over(self, inference: Inference, images: ImageSet) -> tuple[Tensor, Tensor]:
+        def both(batch: Batch) -> Tensor:
+            logits, scores = self(batch.images)
+            return torch.cat([logits.double(), scores], dim=1)
+
+        outputs = inference.gather(images, both)
+        return outputs[:, : -len(self.names)], outputs[:, -len(self.names) :]

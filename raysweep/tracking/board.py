@@ -1,0 +1,56 @@
+"""A sweep's leaderboard as MLflow runs, so that sorting the runs table gives our ranking.
+
+Each row is a run with the means, and its trials are nested under it. Whatever is not ranked is
+nested too, under a run without figures, so it never sorts among the rows.
+"""
+
+import time
+
+from mlflow.entities import Metric, Param
+
+from raysweep.hashing import digest
+from raysweep.leaderboard import Leaderboard, Row, settings_name, short
+from raysweep.leaderboard.formats import FORMATS
+from raysweep.store.records import SweepRecord
+from raysweep.tracking.experiment import LONGEST_VALUE, Experiment, safe_name
+
+SWEEP, SEARCH, UNRANKED = "sweep", "search", "unranked"
+HEADINGS = {SWEEP: "leaderboard and report", SEARCH: "search", UNRANKED: "unfinished or earlier"}
+
+
+def write_board(experiment: Experiment, sweep: SweepRecord) -> None:
+    board, parents = Leaderboard.of(sweep), {}
+    for row in board.rows:
+        if row.role == "search" or row.status != "finished":
+            parent = SEARCH if row.role == "search" else UNRANKED
+        else:
+            parents[parent := _write_row(experiment, row, sweep)] = ""
+        if row.role != "selected":  # its trials belong to other rows
+            parents |= {entry.trial: parent for entry in row.entries}
+
+    for key in [key for key in experiment.runs if key not in HEADINGS]:
+        parent = parents.get(key, UNRANKED)
+        experiment.nest(key, parent and experiment.summary_run(parent, HEADINGS.get(parent, "")).id)
+    run = sweep_run(experiment)
+    for suffix, format in (("md", "markdown"), ("csv", "csv")):
+        experiment.client.log_text(run, FORMATS[format](board), f"leaderboard.{suffix}")
+
+
+def sweep_run(experiment: Experiment) -> str:
+    return experiment.summary_run(SWEEP, HEADINGS[SWEEP]).id
+
+
+def _write_row(experiment: Experiment, row: Row, sweep: SweepRecord) -> str:
+    key = "row-" + digest(row.role, row.config, sweep.config, sweep.fingerprints)
+    name = row.role if row.role in ("baseline", "selected") else settings_name(row.config)
+    run = experiment.summary_run(key, name)
+    figures = {name: statistic.mean for name, statistic in row.metrics.items()}
+    figures |= {"seeds": len(row.seeds)} | ({"rank": row.rank} if row.rank else {})
+    if (state := digest(figures)) != run.status:
+        now = int(time.time() * 1000)
+        metrics = [Metric(safe_name(name), value, now, 0) for name, value in figures.items()]
+        params = [Param(safe_name(k), short(v)[:LONGEST_VALUE]) for k, v in row.config.items()]
+        experiment.client.log_batch(run.id, metrics, params)
+        experiment.client.set_tag(run.id, "status", state)
+        run.status = state
+    return key
