@@ -1,6 +1,7 @@
 """Clusters that `ray up` has launched from a file. Finding none makes no cloud call."""
 
 import json
+import logging
 import shlex
 import socket
 import subprocess
@@ -80,6 +81,7 @@ class Cluster:
         from ray.autoscaler._private.providers import _get_node_provider
 
         provider = self.config["provider"]
+        logging.getLogger("ray.autoscaler").setLevel(logging.ERROR)
         try:
             with redirect_stdout(StringIO()):
                 nodes = _get_node_provider(provider, self.name, use_cache=False)

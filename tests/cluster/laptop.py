@@ -1,6 +1,7 @@
 """What a user does on the laptop, with checks. `test_ray_up.py` runs it inside `lab.sh`."""
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -44,6 +45,7 @@ def hosts(store, name):
 
 
 def main(data):
+    logging.getLogger("werkzeug").disabled = True
     ThreadedMotoServer("10.77.0.1", 9000, verbose=False).start()
     s3 = boto3.client("s3")
     s3.create_bucket(Bucket="results")
