@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[aws,dev]"
+	$(BIN)/pip install --editable ".[aws,coco,dev]"
 	touch $@
 
 demo: install

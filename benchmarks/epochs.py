@@ -7,7 +7,7 @@ from raysweep.evaluation.inference import Inference
 from raysweep.evaluation.scores import OodSettings
 from raysweep.training.hardware import uses_bf16
 from raysweep.training.loop import train
-from raysweep.training.validation import validate
+from raysweep.training.validation import after_epoch
 from raysweep.world import World
 
 EPOCHS = 2  # the first warms up
@@ -23,7 +23,7 @@ def time_ours(stage, cuda_graph=False):
 
     def timed_validation():
         steps_ended.append(now())
-        return validate(stage, inference, OodSettings())
+        return after_epoch(stage, inference, OodSettings())
 
     for progress in train(stage, inference, timed_validation):
         if progress.metrics:

@@ -8,7 +8,7 @@ mkdir -p "$home"
 if ! cmp -s "$checkout/cluster/constraints.txt" "$home/installed.txt"; then
     "${PYTHON:-python3}" -m venv "$home/venv"
     "$home/venv/bin/pip" install --quiet --constraint "$checkout/cluster/constraints.txt" \
-        --editable "$checkout[aws]"
+        --editable "$checkout[aws,coco]"
     cp "$checkout/cluster/constraints.txt" "$home/installed.txt"
 fi
 

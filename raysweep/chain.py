@@ -6,11 +6,13 @@ from raysweep.config import Config
 from raysweep.data.library import Library
 from raysweep.data.settings import DataSettings
 from raysweep.data.splits import Splits
-from raysweep.errors import InputError
+from raysweep.errors import InputError, unknown
 from raysweep.models import weights
+from raysweep.models.network import CLASSIFIER
 from raysweep.models.weights import Weights
+from raysweep.recipes import RECIPES
 from raysweep.store import Store
-from raysweep.training.schedule import Schedule
+from raysweep.training.schedule import SAME, Schedule
 from raysweep.training.stage import Stage
 
 # Public sets share the odd image by accident. More than this share of a test set is a leak.
@@ -20,7 +22,7 @@ TOLERATED_OVERLAP = 0.01
 def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[Stage, ...]:
     """Each pretraining stage and then the classifier's, with their data fetched and checked."""
     pretraining, classifying = config.pretrain_tasks(), config.train_tasks()
-    if not (pretraining or classifying):
+    if not (pretraining or classifying or config.pretrain.recipe):
         raise InputError("With train.objective=none and pretrain.tasks=none, nothing would train.")
     config.model.check()
     start: Stage | Weights | None = _initial_weights(config, library, store)
@@ -28,9 +30,12 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
     model = config.model.architecture(
         start.sees_edges if isinstance(start, Weights) else wants_edges
     )
-    data = library.splits(config.data) if classifying else None
+    data = _data(config, library) if classifying else None
 
-    stages = []
+    stages: list[Stage] = []
+    if config.pretrain.recipe:
+        stages, pretraining = list(plan_stages(_earlier_recipe(config), library, store)), []
+        start = stages[-1]
     for tasks in pretraining:
         labelled = any(task.needs_labels for task in tasks)
         own = config.pretrain
@@ -39,14 +44,14 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
             tasks=tasks,
             schedule=own.schedule(tasks[0].pretraining(own.chosen()), config.train),
             data=library.pooled(_pretraining_data(config), labelled),
-            seed=own.seed if classifying and own.seed is not None else config.run.seed,
+            seed=_pretraining_seed(config),
             workers=own.workers or config.run.workers,
             start=start,
         )
         stages.append(start)
-        if data:
-            _check_unseen(data, start.data, config, library)
     if data:
+        for stage in stages if config.pretrain.source != SAME else ():
+            _check_unseen(data, stage.data, config, library)
         schedule = Schedule().changed(
             {key: getattr(config.train, key) for key in Schedule().values()}
         )
@@ -58,9 +63,49 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
     return tuple(stages)
 
 
+def _data(config: Config, library: Library) -> Splits:
+    objective, *beside = config.train_tasks()
+    heads = [task.name for task in beside if getattr(task, "mode", "") != "da"]
+    if "rotations" in config.ood.reported() and "rotation" not in heads:
+        raise InputError("The rotations score needs a rotation head: add rotation to train.tasks.")
+    return (
+        library.splits(config.data)
+        if objective.head_name == CLASSIFIER
+        else library.annotated(config.data)
+    )
+
+
+def _earlier_recipe(config: Config) -> Config:
+    """A whole recipe as the pretraining, so that its own sweep's trials serve as the stage."""
+    own = config.pretrain
+    if own.recipe not in RECIPES:
+        raise unknown("pretrain.recipe", str(own.recipe), RECIPES)
+    chosen = {f"train.{key}": value for key, value in own.chosen().items()}
+    chosen |= {
+        f"train.{key}": getattr(config.train, key) for key in ("precision", "checkpoint_seconds")
+    }
+    chosen |= {
+        "data.source": own.source,
+        "data.limit": own.limit or config.data.limit,
+        "train.tasks": own.tasks,
+    }
+    chosen |= {"seed": _pretraining_seed(config), "workers": own.workers or config.run.workers}
+    recipe = replace(RECIPES[own.recipe](), model=config.model, tasks=config.tasks)
+    return recipe.set(chosen | ({"data.size": own.size} if own.size else {}))
+
+
+def _pretraining_seed(config: Config) -> int:
+    shared = config.pretrain.seed
+    return config.run.seed if shared is None or not config.train_tasks() else shared
+
+
 def _pretraining_data(config: Config) -> DataSettings:
     """ImageNet's usual geometry: resize to 256, and evaluate on the central 224."""
-    shared = DataSettings(zoom=256 / 224, test_fraction=0, size=config.data.size)
+    if config.pretrain.source == SAME:
+        return config.data
+    shared = DataSettings(
+        zoom=256 / 224, test_fraction=0, size=config.pretrain.size or config.data.size
+    )
     return replace(
         shared,
         source=config.pretrain.source,

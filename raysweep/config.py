@@ -6,12 +6,13 @@ from typing import Any
 
 from raysweep.data.settings import DataSettings
 from raysweep.errors import InputError, unknown
+from raysweep.evaluation.attacks import EvalSettings
 from raysweep.evaluation.scores import OodSettings
 from raysweep.models import ModelSettings
 from raysweep.settings import Count, Natural, Settings, Value
 from raysweep.tasks import TASKS, Task
 from raysweep.tasks.erm import Erm
-from raysweep.training.schedule import PretrainSettings, TrainSettings
+from raysweep.training.schedule import SAME, PretrainSettings, TrainSettings
 
 Overrides = Mapping[str, object]
 
@@ -31,6 +32,7 @@ class Config:
     pretrain: PretrainSettings = field(default_factory=PretrainSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     ood: OodSettings = field(default_factory=OodSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
     # Holding the instances is what carries a user's own task class to Ray's workers.
     tasks: Mapping[str, Task] = field(default_factory=lambda: {"erm": Erm()})
     recipe: str = ""  # whose published figures go beside the results
@@ -59,11 +61,12 @@ class Config:
         sections = self._sections() | {task.name: task for task in self._active_tasks()}
         values = {name: section.effective() for name, section in sections.items()}
         if not self.train_tasks():
-            values["data"] = {
-                key: values["data"][key] for key in ("size", "limit", "skip_unreadable")
-            }
+            if self.pretrain.source != SAME:
+                values["data"] = {
+                    key: values["data"][key] for key in ("size", "limit", "skip_unreadable")
+                }
             values["train"] = {key: values["train"][key] for key in ("objective", "precision")}
-            del values["ood"]
+            del values["ood"], values["eval"]
         return _flatten(values)
 
     def pretrain_tasks(self) -> list[tuple[Task, ...]]:
@@ -91,7 +94,10 @@ class Config:
         names = {name.strip() for name in text.split("+")}
         if strangers := names.difference(pretext):
             raise unknown(f"task in {key},", strangers.pop(), pretext)
-        return tuple(self.tasks[name] for name in sorted(names))
+        return tuple(
+            self.tasks[name]
+            for name in sorted(names, key=lambda name: (not self.tasks[name].is_main, name))
+        )
 
     def _active_tasks(self) -> list[Task]:
         return [task for tasks in (*self.pretrain_tasks(), self.train_tasks()) for task in tasks]

@@ -10,7 +10,7 @@ from raysweep.data.library import Library
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.metrics import reported_metrics, validation_metrics
+from raysweep.evaluation.metrics import reported_metrics, robust_accuracy
 from raysweep.hashing import digest
 from raysweep.models import weights
 from raysweep.provenance import code_version
@@ -20,7 +20,7 @@ from raysweep.training.checkpoint import Curves
 from raysweep.training.hardware import uses_bf16
 from raysweep.training.loop import Progress, train
 from raysweep.training.stage import Stage
-from raysweep.training.validation import validate, validation_names
+from raysweep.training.validation import after_epoch, own_metrics, validate, validation_names
 from raysweep.world import World
 
 # Raise it when evaluation computes something else. Stored stages are then only re-evaluated.
@@ -50,7 +50,13 @@ class Trial:
     @cached_property
     def id(self) -> str:
         scores = self.data.ood and (self.config.ood.reported(), self.config.ood.effective())
-        return digest(REVISION, self.selection_id, self.data.fingerprints(), scores)
+        return digest(
+            REVISION,
+            self.selection_id,
+            self.data.fingerprints(),
+            scores,
+            self.config.eval.effective(),
+        )
 
     @property
     def selection_id(self) -> str:
@@ -113,7 +119,7 @@ class Trial:
                 start = weights.parse(start.id, store.weights(start.id))
             network.backbone.load_state_dict(start.fit_to(network.backbone))
         curves, epoch, seconds = yield from train(
-            stage, inference, partial(validate, stage, inference, self.config.ood), store
+            stage, inference, partial(after_epoch, stage, inference, self.config.ood), store
         )
         hardware = {
             "device": inference.world.hardware,
@@ -145,8 +151,14 @@ class Trial:
             record.metrics |= _pretext_figures(trained.curves)
             record.metrics |= {name: trained.curves[name][-1] for name in validation_names(stage)}
             return record
-        record.metrics |= validation_metrics(inference, self.data, ood)
-        record.metrics |= reported_metrics(inference, self.data, ood)
+        record.metrics |= validate(stage, inference, ood)
+        if (test := self.data.test) and not stage.classifies:
+            record.metrics |= own_metrics(stage, inference, test, "test")
+        elif test:
+            record.metrics |= reported_metrics(inference, self.data, ood)
+            for attack in self.config.eval.attacks:
+                radius = self.config.eval.attack_radius
+                record.metrics[f"test/{attack}"] = robust_accuracy(inference, test, attack, radius)
         record.metrics |= {n: max(c) for n, c in trained.curves.items() if n.startswith("oracle/")}
         if stage.schedule.keep == "best":
             record.metrics["train/epoch"] = trained.epoch

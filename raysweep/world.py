@@ -2,10 +2,26 @@
 
 import socket
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+T = TypeVar("T")
+
+
+class _Sum(torch.autograd.Function):
+    """A sum over workers. So is its gradient, since every worker's loss depends on the result."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor) -> Tensor:
+        dist.all_reduce(total := tensor.clone(memory_format=torch.contiguous_format))
+        return total
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return _Sum.forward(context, gradients[0])
 
 
 def best_device() -> torch.device:
@@ -47,11 +63,23 @@ class World:
             return yes
         return bool(self.from_chief(torch.tensor(int(yes), device=self.device)))
 
-    def hosts(self) -> list[str]:
-        names = [socket.gethostname()] * self.size
+    def from_each(self, own: T) -> list[T]:
+        everyone = [own] * self.size
         if self.size > 1:
-            dist.all_gather_object(names, names[0])
-        return sorted(set(names))
+            dist.all_gather_object(everyone, own)
+        return everyone
+
+    def hosts(self) -> list[str]:
+        return sorted(set(self.from_each(socket.gethostname())))
+
+    def whole(self, rows: Tensor, start: int, total: int) -> Tensor:
+        """The whole batch, of which this worker has `rows` from `start`. Gradients flow back."""
+        if self.size == 1:
+            return rows
+        before, after = (
+            rows.new_zeros(n, *rows.shape[1:]) for n in (start, total - start - len(rows))
+        )
+        return _Sum.apply(torch.cat([before, rows, after]))
 
     def mean(self, rows: Tensor) -> Tensor:
         """The mean of every worker's `rows` [n, D] together."""
@@ -62,7 +90,6 @@ class World:
         """Every worker's `parts`, concatenated in order."""
         if self.size == 1:
             return torch.cat(parts)
-        gathered: list[list[Tensor]] = [[]] * self.size
-        dist.all_gather_object(gathered, [torch.cat(parts).cpu()] if parts else [])
+        gathered = self.from_each([torch.cat(parts).cpu()] if parts else [])
         joined = torch.cat([part for own in gathered for part in own])
         return joined.to(parts[0].device if parts else self.device)

@@ -123,10 +123,12 @@ def test_one_trial_prints_json_and_needs_no_ray(in_process):
 
 
 @pytest.mark.parametrize("name", sorted(bundled_sweeps()))
-def test_every_bundled_sweep_plans_as_a_demo(in_process, store, name):
+def test_every_bundled_sweep_plans_and_trains_as_a_demo(in_process, store, name):
     output = in_process(name, "--demo", "--dry-run")
     assert f"{name}-demo runs on this machine" in output.err and "Time" in output.err
     assert store.sweep_names() == []
+    short = options({"train.epochs": 1, "pretrain.epochs": 1, "data.limit": 100})
+    assert json.loads(in_process("trial", name, "--demo", "--json", *short).out)["metrics"]
 
 
 def test_a_plan_of_over_a_day_says_how_to_shrink_it(in_process, tmp_path):

@@ -10,7 +10,7 @@ from raysweep.errors import Diverged, InputError
 from raysweep.evaluation.inference import Inference
 from raysweep.models import BACKBONES, ModelSettings
 from raysweep.tasks import deepcluster, gabor
-from raysweep.tasks.base import Features, Site
+from raysweep.tasks.base import Epoch, Features, Site
 from raysweep.tasks.heads import PretextHead
 from raysweep.tasks.irm import Irm
 from raysweep.tasks.rotation import four_turns
@@ -25,7 +25,7 @@ def size(module):
 
 def site(backbone, side):
     built, *shape = probe(ModelSettings(backbone=backbone), side)
-    return Site(built, side, *shape, classes=0, train=None)
+    return Site(built, side, *shape, classes=0, train=None, tasks=(gabor.Gabor(),))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def irm_head(domains):
 
 
 def test_irm_penalty_known_answer():
-    features = Features(None, torch.tensor([[2.0, 0], [0, 1]]), CPU)
+    features = Features(None, torch.tensor([[2.0, 0], [0, 1]]), CPU, None)
     assert Irm().loss(irm_head(1), features, torch.tensor([0, 0]))["penalty"] == pytest.approx(
         0.060677, abs=1e-6
     )
@@ -117,7 +117,7 @@ def test_irm_matches_its_definition_before_and_after_the_switch():
     inputs, labels = torch.randn(10, 4), torch.randint(3, (10,))
     task = Irm(penalty=50, warmup_steps=1, l2=0.01)
     for weight in (1, 50):
-        loss = task.loss(head, Features(None, network(inputs), CPU), labels)["loss"]
+        loss = task.loss(head, Features(None, network(inputs), CPU, None), labels)["loss"]
         ours = task.total_loss(loss, head, network)
         scale = torch.tensor(1.0, requires_grad=True)
         risks = [F.cross_entropy(scale * network(inputs[d::2]), labels[d::2]) for d in range(2)]
@@ -200,9 +200,8 @@ def test_clustering_resets_the_head_and_leaves_batchnorm_alone(library, monkeypa
         network.heads["deepcluster"],
         {k: v.clone() for k, v in network.state_dict().items()},
     )
-    stage.tasks[0].plan_epoch(
-        head, stage.data.train, Inference(network, 16, CPU, False), np.random.default_rng(0)
-    )
+    inference = Inference(network, 16, CPU, False)
+    stage.tasks[0].plan_epoch(head, Epoch(0, stage.data.train, inference, np.random.default_rng(0)))
     changed = {
         key for key, value in network.state_dict().items() if not torch.equal(value, before[key])
     }

@@ -5,7 +5,7 @@ import ray
 import torch
 from ray import tune
 
-from raysweep import Sweep
+from raysweep import Sweep, register_backbone
 from raysweep.search.agenda import Agenda
 from raysweep.search.connection import private_ray
 from raysweep.search.devices import Devices
@@ -34,7 +34,15 @@ def sweep_through(sweep, library, store):
 IRM = {"train.objective": "irm", "irm.penalty": 3, "irm.warmup_steps": 2, "data.source": "sites"}
 
 
-@pytest.mark.parametrize("changes", [{}, IRM], ids=["erm", "irm"])
+LDAM = {
+    "train.objective": "ldam",
+    "data.imbalance": 0.3,
+    "ldam.reweight_after": 0,
+    "train.lr": 1e-3,
+}
+
+
+@pytest.mark.parametrize("changes", [{}, IRM, LDAM], ids=["erm", "irm", "ldam"])
 def test_two_workers_compute_the_same_updates_as_one(library, store, changes):
     # Batches of 15 also give the two workers unequal parts.
     config = toy(
@@ -88,3 +96,21 @@ def test_stages_have_their_own_worker_counts_and_are_trained_once(library, store
     finished = sweep_through(Sweep(config, seeds=4), library, store)
     assert [(job.stage, job.workers) for job in started if job] == [(0, 2)] + [(1, 1)] * 4
     assert {entry.status for entry in finished} == {"finished"}
+
+
+def test_two_workers_contrast_the_whole_batch(library, store):
+    @register_backbone
+    def without_batchnorm():
+        return torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, 2), torch.nn.Tanh())
+
+    changes = {
+        "model.backbone": "without_batchnorm",
+        "train.objective": "none",
+        "pretrain.batch_size": 15,
+    }
+    config = pretrained("supcon+lorot", changes)
+    (entry,) = sweep_through(Sweep(config.set({"workers": 2}), seeds=1), library, store)
+    together, alone = store.result(entry.trial), run(config, library, store)
+    torch.testing.assert_close(
+        weights(together, store), weights(alone, store), atol=1e-5, rtol=1e-4
+    )

@@ -1,7 +1,6 @@
 """Augmentation that draws per image and runs on whole batches, on the device.
 
-Inputs are cached uint8 pixels [B, S, S, 3]. Outputs are floats in [0, 1], [B, 3, size, size],
-channels-last in memory.
+Inputs are cached uint8 pixels [B, S, S, 3]. Outputs are floats in [0, 1], [B, 3, size, size].
 """
 
 import math
@@ -43,8 +42,7 @@ def resized_crop(pixels: Tensor, size: int, draws: Draws, smallest_area: float) 
     x = centre[:, :1] + extent[:, :1] * torch.where(draws.uniform(1) < 0.5, -steps, steps)
     y = centre[:, 1:] + extent[:, 1:] * steps
     grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=3)
-    images = F.grid_sample(_as_images(pixels), grid, padding_mode="border", align_corners=False)
-    return images.contiguous(memory_format=torch.channels_last)
+    return F.grid_sample(_as_images(pixels), grid, padding_mode="border", align_corners=False)
 
 
 def pick(pixels: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -86,6 +86,9 @@ CATALOG: dict[str, Download | Manual] = {
         "VLCS with the download script of https://github.com/facebookresearch/DomainBed, unpack it"
     ),
     "imagenet": Manual("ILSVRC 2012 from https://image-net.org as train/ and val/ class folders"),
+    "coco": Manual(
+        "train2017, val2017 and their annotations from https://cocodataset.org, unpack them"
+    ),
     "lsun_resize": Manual(f"the LSUN_resize archive {_CSI}"),
     "imagenet_resize": Manual(f"the ImageNet_resize archive {_CSI}"),
     "lsun_fix": Manual(f"the LSUN_fix archive {_CSI}"),
@@ -96,10 +99,10 @@ CATALOG: dict[str, Download | Manual] = {
 def locate(source: str, root: Path, here: Path) -> Reader:
     """The reader for a known name, a folder under `root`, a path from `here`, or a hub id."""
     if source.startswith("demo_"):
-        from raysweep.data.demo import DRAWINGS, DemoReader
+        from raysweep.data.demo import DRAWINGS, demo_reader
 
         if source in DRAWINGS:
-            return DemoReader(source)
+            return demo_reader(source)
     if source in CATALOG:
         folder = root / source
         if any(folder.glob("*.parquet")) or any(folder.glob("*/*.parquet")):

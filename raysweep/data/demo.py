@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from string import ascii_uppercase
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,7 +16,8 @@ from numpy.random import Generator
 
 from raysweep.data.catalog import PACS_DOMAINS
 from raysweep.data.readers.base import Sample
-from raysweep.hashing import derive_seed
+from raysweep.data.readers.coco import Annotations
+from raysweep.hashing import derive_seed, digest
 
 SIDE = 32
 FONTS = (cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_DUPLEX, cv2.FONT_HERSHEY_COMPLEX)
@@ -32,6 +34,55 @@ class DemoReader:
 
     def samples(self) -> Iterator[Sample]:
         return DRAWINGS[self.name](np.random.default_rng(derive_seed(self.name)))
+
+
+class DemoObjects(DemoReader):
+    def annotations(self) -> Annotations:
+        pictures = _pictures_of_objects()
+        categories = [{"id": n, "name": str(n)} for n in range(2)]
+        images = [{"id": n, "height": 2 * SIDE, "width": 2 * SIDE} for n in range(len(pictures))]
+        objects = [own for _, own in pictures]
+        return Annotations(categories, images, objects, digest(objects))
+
+
+def demo_reader(name: str) -> DemoReader:
+    return DemoObjects(name) if name == "demo_objects" else DemoReader(name)
+
+
+def _objects(rng: Generator) -> Iterator[Sample]:
+    for row, (image, _) in enumerate(_pictures_of_objects()):
+        yield Sample(str(row), image, split="train" if row % 4 else "test")
+
+
+@cache
+def _pictures_of_objects() -> list[tuple[np.ndarray, list[dict[str, Any]]]]:
+    """A handwritten 0 or 1 in two quarters of each picture, with COCO's annotations."""
+    rng, pictures = np.random.default_rng(0), []
+    digits = iter([(mask, int(label)) for mask, label in _handwriting() if label in "01"])
+    for row in range(64):
+        ink, objects = np.zeros((2 * SIDE, 2 * SIDE)), []
+        for quarter in rng.permutation(4)[:2].tolist():
+            (mask, label), top, left = next(digits), quarter // 2 * SIDE, quarter % 2 * SIDE
+            ink[top : top + SIDE, left : left + SIDE] = mask
+            hull = cv2.convexHull(
+                (np.argwhere(mask > 0.3)[:, ::-1] + np.array([left, top])).astype(np.int32)
+            )
+            shape = {
+                "segmentation": [hull.ravel().tolist()],
+                "bbox": list(cv2.boundingRect(hull)),
+                "area": cv2.contourArea(hull),
+            }
+            objects.append(
+                {
+                    "id": 4 * row + quarter + 1,
+                    "image_id": row,
+                    "category_id": label,
+                    "iscrowd": 0,
+                    **shape,
+                }
+            )
+        pictures.append((_on_colour(ink, rng), objects))
+    return pictures
 
 
 def _digits(rng: Generator) -> Iterator[Sample]:
@@ -78,6 +129,7 @@ DRAWINGS = {
     "demo_capitals": _glyphs(ascii_uppercase, 780),
     "demo_letters": _glyphs("acefhkmnrtuvwxy", 200),
     "demo_symbols": _glyphs("#%&*+=?<>~", 200),
+    "demo_objects": _objects,
     "demo_scribbles": _scribbles,
 }
 

@@ -24,7 +24,7 @@ class Library:
         self.root = open_files(root or os.environ.get("RAYSWEEP_DATA") or "data")
         self.here = Path(here or Path.cwd())  # Ray's workers run elsewhere
         self._datasets: dict[str, Dataset] = {}
-        self._splits: dict[tuple[DataSettings, bool], Splits] = {}
+        self._splits: dict[tuple[DataSettings, bool | None], Splits] = {}
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_datasets": {}, "_splits": {}}
@@ -54,6 +54,32 @@ class Library:
         """Training and validation images to pretrain on, as if from one domain."""
         data = self.splits(settings, labelled)
         return Splits(data.classes, data.size, data.train.pooled, data.val, notes=data.notes)
+
+    def annotated(self, settings: DataSettings) -> Splits:
+        """With each image's objects. Training leaves out the images that have none."""
+        reader = self.dataset(settings.source).reader
+        if not hasattr(reader, "annotations"):
+            raise InputError(f"{settings.source} has no COCO annotations (instances_train*.json).")
+        if settings.ood or settings.ood_val:
+            raise InputError("A detector has no OOD score. Set data.ood and data.ood_val to none.")
+        if (settings, None) not in self._splits:
+            data, objects = self.splits(settings, labelled=False), reader.annotations()
+            sets = {
+                name: replace(images, annotations=objects) for name, images in data.sets().items()
+            }
+            sets["train"] = sets["train"].take(
+                np.flatnonzero([len(objects.objects[row]) for row in data.train.rows])
+            )
+            classes = tuple(category["name"] for category in objects.categories)
+            self._splits[settings, None] = Splits(
+                classes,
+                data.size,
+                sets["train"],
+                sets.get("val"),
+                sets.get("test"),
+                notes=data.notes,
+            )
+        return self._splits[settings, None]
 
     def splits(self, settings: DataSettings, labelled: bool = True) -> Splits:
         if (settings, labelled) not in self._splits:

@@ -28,6 +28,27 @@ def limited(index: Index, mask: np.ndarray, limit: int | None) -> np.ndarray:
     return kept
 
 
+def long_tailed(index: Index, mask: np.ndarray, ratio: float) -> np.ndarray:
+    """Class sizes that fall exponentially to `ratio` of the first, as Cao et al. (2019) draw them.
+
+    To give their very images, this one choice follows the order in which the rows are stored.
+    """
+    if ratio == 1:
+        return mask
+    classes = [
+        np.flatnonzero(mask & (index.label.codes == c)) for c in np.unique(index.label.codes[mask])
+    ]
+    largest, kept, rng = (
+        max(map(len, classes), default=0),
+        np.zeros_like(mask),
+        np.random.RandomState(0),
+    )
+    for position, rows in enumerate(classes):
+        rng.shuffle(rows)
+        kept[rows[: max(1, int(largest * ratio ** (position / max(1, len(classes) - 1))))]] = True
+    return kept
+
+
 def held_out(index: Index, mask: np.ndarray, fraction: float) -> np.ndarray:
     """About `fraction` of each domain and class, never part of a group or of an image's copies."""
     if fraction == 0:

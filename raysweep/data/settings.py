@@ -18,6 +18,7 @@ class DataSettings(Settings):
     fit: Fit = "crop"
     zoom: Annotated[float, Rule(lambda zoom: 1 <= zoom <= 2, "from 1 to 2")] = 1.0
     limit: Count | None = None
+    imbalance: Annotated[float, Rule(lambda ratio: 0 < ratio <= 1, "above 0 and at most 1")] = 1.0
     val_fraction: Fraction = 0.1
     test_fraction: Fraction = 0.1
     target_part: Literal["all", "test"] = "all"

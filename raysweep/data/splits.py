@@ -7,7 +7,8 @@ import numpy as np
 
 from raysweep.data.dataset import REVISION, Dataset, Pixels
 from raysweep.data.index import Index
-from raysweep.data.sampling import held_out, limited
+from raysweep.data.readers.coco import Annotations
+from raysweep.data.sampling import held_out, limited, long_tailed
 from raysweep.data.settings import DataSettings
 from raysweep.errors import InputError, unknown
 from raysweep.hashing import digest
@@ -25,6 +26,7 @@ class ImageSet:
     labels: np.ndarray  # positions in `Splits.classes`, or -1
     domains: np.ndarray  # positions in `domain_names`
     domain_names: tuple[str, ...] = ("",)
+    annotations: Annotations | None = None  # of the whole dataset, by row
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -32,7 +34,8 @@ class ImageSet:
     @cached_property
     def fingerprint(self) -> str:
         content = [values.tobytes() for values in (self.digests, self.labels, self.domains)]
-        return digest(REVISION, content, self.domain_names, self.pixels.path.stem)
+        objects = self.annotations and self.annotations.fingerprint
+        return digest(REVISION, content, objects, self.domain_names, self.pixels.path.stem)
 
     @cached_property
     def pooled(self) -> "ImageSet":
@@ -94,7 +97,7 @@ def partition(dataset: Dataset, settings: DataSettings) -> dict[str, np.ndarray]
         apart = ~_in_groups_of(index, test)
         train, val = train & apart, val & apart
 
-    train = limited(index, train, settings.limit)
+    train = long_tailed(index, limited(index, train, settings.limit), settings.imbalance)
     if settings.val_fraction == 0:
         val = np.zeros_like(val)
     else:

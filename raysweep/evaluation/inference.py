@@ -11,7 +11,7 @@ from raysweep.data.feed import Feed
 from raysweep.data.splits import ImageSet
 from raysweep.errors import Diverged
 from raysweep.models.network import Network
-from raysweep.tasks.base import Batch
+from raysweep.tasks.base import Batch, T
 from raysweep.world import World
 
 
@@ -27,9 +27,7 @@ class Inference:
             self._feeds[images] = Feed(images, self.world.device)
         return self._feeds[images]
 
-    def each(
-        self, images: ImageSet, function: Callable[[Batch], Tensor], every: int = 1
-    ) -> Iterator[Tensor]:
+    def each(self, images: ImageSet, function: Callable[[Batch], T], every: int = 1) -> Iterator[T]:
         """`function` of each batch in this worker's share of every `every`-th image."""
         self.network.eval()
         # A CPU is fastest while a batch stays in its cache; a GPU needs far more to be busy.
@@ -39,7 +37,7 @@ class Inference:
         own = chosen[slice(*self.world.share(len(chosen)))]
         batches = [own[start : start + count] for start in range(0, len(own), count)]
         for pixels, labels, positions in self.feed(images).batches(batches):
-            batch = Batch(centre_crop(pixels, self.size), labels, positions)
+            batch = Batch(centre_crop(pixels, self.size), labels, positions, images)
             with torch.no_grad(), torch.autocast(self.world.device.type, torch.bfloat16, self.bf16):
                 result = function(batch)
             yield result
@@ -50,6 +48,9 @@ class Inference:
         if not outputs.isfinite().all():
             raise Diverged("the network's outputs are not finite")
         return outputs
+
+    def levels(self, images: Tensor) -> list[Tensor]:
+        return self.network.backbone.levels(images)
 
     def vectors(self, batch: Batch) -> Tensor:
         return self.network.backbone.embed(self.network.backbone(batch.images))

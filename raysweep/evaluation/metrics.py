@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from raysweep.data.splits import ImageSet, Splits
+from raysweep.evaluation.attacks import attacked_logits
 from raysweep.evaluation.inference import Inference
 from raysweep.evaluation.scores import OodSettings, Scorer
 
@@ -58,11 +59,28 @@ def reported_metrics(inference: Inference, data: Splits, ood: OodSettings) -> di
 
 
 def accuracies(logits: Tensor, images: ImageSet) -> dict[str, float]:
-    return {"accuracy": fmean(domain_accuracies(logits, images).values())}
+    """Domains count equally. In the balanced accuracy classes do instead."""
+    figures = {"accuracy": fmean(domain_accuracies(logits, images).values())}
+    correct, classes = (
+        logits.argmax(dim=1).numpy() == images.labels,
+        np.unique(images.labels, return_inverse=True)[1],
+    )
+    figures["balanced_accuracy"] = 100 * float(
+        (np.bincount(classes, correct) / np.bincount(classes)).mean()
+    )
+    if logits.shape[1] > 5:
+        figures["top5"] = fmean(domain_accuracies(logits, images, top=5).values())
+    return figures
 
 
-def domain_accuracies(logits: Tensor, images: ImageSet) -> dict[str, float]:
-    correct = logits.argmax(dim=1).numpy() == images.labels
+def robust_accuracy(inference: Inference, images: ImageSet, attack: str, radius: float) -> float:
+    return fmean(
+        domain_accuracies(attacked_logits(inference, images, attack, radius), images).values()
+    )
+
+
+def domain_accuracies(logits: Tensor, images: ImageSet, top: int = 1) -> dict[str, float]:
+    correct = (logits.topk(top).indices.numpy() == images.labels[:, None]).any(axis=1)
     shares = np.bincount(images.domains, correct) / np.bincount(images.domains)
     return dict(zip(images.domain_names, (100 * shares).tolist(), strict=True))
 

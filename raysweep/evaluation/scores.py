@@ -15,6 +15,7 @@ from raysweep.models.backbone import full_precision
 from raysweep.models.network import Network
 from raysweep.settings import Count, Settings
 from raysweep.tasks.base import Batch
+from raysweep.tasks.rotation import four_turns
 
 LARGEST_REFERENCE = 50_000  # training images that feature scores compare with
 
@@ -24,7 +25,7 @@ FROM_LOGITS: dict[str, Callable[[Tensor], Tensor]] = {
     "msp": lambda logits: logits.softmax(dim=1).amax(dim=1),
     "energy": lambda logits: logits.logsumexp(dim=1),
 }
-Score = Literal["kl", "msp", "energy", "knn", "mahalanobis"]
+Score = Literal["kl", "msp", "energy", "knn", "mahalanobis", "rotations"]
 
 
 class OodSettings(Settings):
@@ -124,15 +125,20 @@ class Scorer(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         vectors, logits = self.network.classify(images)
-        with full_precision(images):
-            # In float32 the softmax of confident predictions rounds to 1, and they would all tie.
-            scores = [
-                FROM_LOGITS[name](logits.double())
-                if name in FROM_LOGITS
-                else self.detectors[name](vectors).double()
-                for name in self.names
-            ]
+        # In float32 the softmax of confident predictions rounds to 1, and they would all tie.
+        scores = [self._score(name, images, vectors, logits.double()) for name in self.names]
         return logits, torch.stack(scores, dim=1)
+
+    def _score(self, name: str, images: Tensor, vectors: Tensor, logits: Tensor) -> Tensor:
+        if name in FROM_LOGITS:
+            return FROM_LOGITS[name](logits)
+        if name == "rotations":  # Hendrycks et al.'s: less, the worse it tells the four turns apart
+            turned, turns = four_turns(images)
+            guesses = self.network.heads["rotation"](self.network.classify(turned)[0]).double()
+            losses = -guesses.log_softmax(dim=1).gather(1, turns[:, None])
+            return FROM_LOGITS["kl"](logits) - losses.view(4, -1).mean(dim=0)
+        with full_precision(images):
+            return self.detectors[name](vectors).double()
 
     def over(self, inference: Inference, images: ImageSet) -> tuple[Tensor, Tensor]:
         def both(batch: Batch) -> Tensor:

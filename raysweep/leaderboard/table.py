@@ -69,7 +69,18 @@ def shown_metrics(board: Leaderboard) -> list[str]:
     matching = [
         name for pattern in patterns for name in sorted(present) if re.fullmatch(pattern, name)
     ]
+    matching = [name for name in matching if _adds_something(name, board)]
     return list(dict.fromkeys([*(n for n in board.sweep.objectives if n in present), *matching]))
+
+
+def _adds_something(metric: str, board: Leaderboard) -> bool:
+    if metric.endswith("/top5"):
+        return board.sweep.recipe == "imagenet"
+    if metric.endswith("/balanced_accuracy") and board.sweep.recipe != "imbalanced":
+        plain = metric.replace("balanced_", "")
+        figures = (entry.metrics for entry in board.sweep.entries if metric in entry.metrics)
+        return any(abs(own[metric] - own[plain]) > 10 for own in figures)
+    return True
 
 
 def heading(metric: str) -> str:

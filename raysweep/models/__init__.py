@@ -18,9 +18,11 @@ Builder = TypeVar("Builder", bound=Callable[[], nn.Module])
 BACKBONES: dict[str, Callable[[], Backbone]] = {
     "alexnet_bn": alexnet.narrow,
     "alexnet_bn_wide": alexnet.wide,
+    "cifar_resnet50": resnets.cifar_resnet50,
     "preact_resnet18": resnets.preact_resnet18,
     "resnet32": resnets.resnet32,
     "tiny": resnets.tiny,
+    "wrn40_2": resnets.wrn40_2,
 }
 USERS_BACKBONES: dict[str, Callable[[], nn.Module]] = {}
 

@@ -1,7 +1,7 @@
 """What every backbone offers to the tasks."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -45,6 +45,20 @@ class Backbone(nn.Module):
         features = self.features(self.prepare(images))
         self.is_convolutional = features.ndim == 4
         return features if self.is_convolutional else features[:, :, None, None]
+
+    def levels(self, images: Tensor) -> list[Tensor]:
+        """The last four resolutions' maps: each as the convolution that leaves it receives it."""
+        by_side: dict[int, Tensor] = {}
+
+        def note(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            by_side[inputs[0].shape[-1]] = inputs[0]
+
+        convolutions = (module for module in self.modules() if isinstance(module, nn.Conv2d))
+        with ExitStack() as hooks:
+            for convolution in convolutions:
+                hooks.enter_context(convolution.register_forward_pre_hook(note))
+            last = self(images)
+        return [*(maps for side, maps in by_side.items() if side > last.shape[-1]), last][-4:]
 
     def features(self, inputs: Tensor) -> Tensor:
         """Maps [B, C, h, w] or, from a network that has none, vectors [B, D]."""

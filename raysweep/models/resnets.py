@@ -1,6 +1,7 @@
 """Residual networks for 32-pixel images."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,10 +19,25 @@ def resnet32() -> Backbone:
     """He et al.'s CIFAR network, with parameter-free shortcuts."""
     blocks = _stages(PaddedBlock, 16, widths=(16, 32, 64), depth=5)
     layers = nn.Sequential(*conv_bn_relu(3, 16), *blocks)
-    for module in layers.modules():
-        if isinstance(module, nn.Conv2d):
-            nn.init.kaiming_normal_(module.weight)
-    return Backbone(layers, CIFAR)
+    return Backbone(_kaiming(layers, "fan_in"), CIFAR)
+
+
+def wrn40_2() -> Backbone:
+    """Zagoruyko and Komodakis's wide network, without dropout, on inputs in [-1, 1]."""
+    blocks = _stages(PreActBlock, 16, widths=(32, 64, 128), depth=6)
+    layers = nn.Sequential(_conv(3, 16), *blocks, nn.BatchNorm2d(128), nn.ReLU(inplace=True))
+    return Backbone(_kaiming(layers, "fan_out"), ((0.5,) * 3, (0.5,) * 3))
+
+
+def cifar_resnet50() -> Backbone:
+    """torchvision's blocks, after a 3×3 stem with no pooling."""
+    from torchvision.models import resnet50
+
+    usual = resnet50()
+    stem = _kaiming(nn.Sequential(*conv_bn_relu(3, 64)), "fan_out")
+    return Backbone(
+        nn.Sequential(*stem, usual.layer1, usual.layer2, usual.layer3, usual.layer4), CIFAR
+    )
 
 
 def tiny() -> Backbone:
@@ -64,6 +80,13 @@ class PaddedBlock(nn.Module):
 
 def conv_bn_relu(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
     return [_conv(inputs, outputs, stride), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+
+
+def _kaiming(layers: nn.Sequential, mode: Literal["fan_in", "fan_out"]) -> nn.Sequential:
+    for module in layers.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, mode=mode)
+    return layers
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:

@@ -36,7 +36,7 @@ class Exported(nn.Module):
 def export(model: Restored, folder: Path) -> None:
     """Nothing reaches `folder` unless ONNX Runtime's outputs match the checkpoint's."""
     trial, data, ood = model.trial, model.trial.data, model.trial.config.ood
-    if trial.stages[-1].is_pretraining:
+    if not trial.stages[-1].classifies:
         raise InputError(f"Trial {model.record.id} has no classifier. Use it as model.weights.")
     inference = model.inference
     scorer = Scorer(inference, data.train, [ood.score], ood)

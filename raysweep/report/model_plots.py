@@ -26,7 +26,7 @@ def model_plots(models: Mapping[str, Restored]) -> Iterator[Plot]:
     if first.trial.data.ood:
         yield _confidence(models)
         yield _tsne(models)
-    if others and first.trial.data.test:
+    if others and all(model.trial.stages[-1].classifies for model in models.values()):
         yield from _grad_cams(first, others[0])
 
 

@@ -1,8 +1,8 @@
 """The interface between the training loop and a task."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -10,12 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysweep import usercode
-from raysweep.data.draws import Draws
+from raysweep.data.draws import Draws, Shard
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError
 from raysweep.models.backbone import Backbone
 from raysweep.settings import NonNegative, Settings
 from raysweep.world import World
+
+T = TypeVar("T")
 
 TASKS: dict[str, type["Task"]] = {}
 
@@ -31,18 +33,22 @@ class Site:
     width: int  # of the vectors that the classifier sees
     classes: int
     train: ImageSet
+    tasks: tuple["Task", ...]  # all that train here, the main one first
 
 
 class Batch(NamedTuple):
     images: Tensor  # augmented, in [0, 1]: [B, 3, size, size]
     labels: Tensor  # [B]; image n is from source domain n % domains
-    positions: Tensor  # in the training set: [B]
+    positions: Tensor  # in `source`: [B]
+    source: ImageSet | None = None
 
 
 class Features(NamedTuple):
     maps: Tensor  # [B, channels, side, side]
     vectors: Tensor  # [B, width]
-    world: World  # for losses that span the workers' parts of a batch
+    world: World  # with `shard`, for losses that span the workers' parts of a batch
+    shard: Shard
+    levels: Sequence[Tensor] = ()  # the maps at each resolution, if the task `needs_levels`
 
 
 class Encoder(Protocol):
@@ -53,9 +59,20 @@ class Encoder(Protocol):
 
     def vectors(self, batch: Batch) -> Tensor: ...
 
+    def levels(self, images: Tensor) -> list[Tensor]: ...
+
     def each(
-        self, images: ImageSet, function: Callable[[Batch], Tensor], every: int = 1
-    ) -> Iterator[Tensor]: ...
+        self, images: ImageSet, function: Callable[[Batch], T], every: int = 1
+    ) -> Iterator[T]: ...
+
+
+class Epoch(NamedTuple):
+    """The one that is about to begin."""
+
+    share_done: float
+    train: ImageSet
+    encoder: Encoder
+    rng: np.random.Generator
 
 
 class EpochPlan(NamedTuple):
@@ -75,6 +92,12 @@ class Task(Settings):
     revision: ClassVar[int] = 1
     # Whether the classifier sees this task's view too, in the same forward pass.
     shares_view: ClassVar[bool] = False
+    # Whether its own view goes through the main task's forward pass, and so shares its BatchNorm.
+    joins_pass: ClassVar[bool] = False
+    # Whether the other tasks of its stage only assist it. Otherwise they are averaged as equals.
+    is_main: ClassVar[bool] = False
+    cosine_heads: ClassVar[bool] = False
+    needs_levels: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
     beside_classifier: ClassVar[bool] = True
     prefers_edges: ClassVar[bool] = False  # turns `model.sobel` on, unless it is set
@@ -134,9 +157,7 @@ class Task(Settings):
     def parameter_groups(self, head: Any) -> list[dict[str, Any]]:
         return [{"params": list(head.parameters())}]
 
-    def plan_epoch(
-        self, head: Any, train: ImageSet, encoder: Encoder, rng: np.random.Generator
-    ) -> EpochPlan | None:
+    def plan_epoch(self, head: Any, epoch: Epoch) -> EpochPlan | None:
         """Work between epochs, which may choose the images that the next one visits."""
         return None
 
@@ -150,7 +171,18 @@ def _is_ours(kind: type) -> bool:
 
 
 def _check_definition(kind: type[Task]) -> None:
-    taken = {"none", "data", "model", "pretrain", "train", "ood", "run", "classifier", "class"}
+    taken = {
+        "none",
+        "data",
+        "model",
+        "pretrain",
+        "train",
+        "ood",
+        "eval",
+        "run",
+        "classifier",
+        "class",
+    }
     taken.update(dir(nn.ModuleDict()), (name for name in TASKS if _is_ours(TASKS[name])))
     if not str(kind.name).isidentifier() or kind.name in taken:
         raise InputError(f"A task cannot be called {kind.name!r}. Use a new name like my_task.")
@@ -164,7 +196,6 @@ def _check_definition(kind: type[Task]) -> None:
 
 
 def classification(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    return {
-        "loss": F.cross_entropy(logits, labels),
-        "accuracy": 100 * (logits.argmax(dim=1) == labels).float().mean(),
-    }
+    """`labels` are classes [B], or blends of them [B, C]."""
+    correct = logits.argmax(dim=1) == (labels if labels.ndim == 1 else labels.argmax(dim=1))
+    return {"loss": F.cross_entropy(logits, labels), "accuracy": 100 * correct.float().mean()}

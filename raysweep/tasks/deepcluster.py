@@ -17,7 +17,16 @@ from raysweep.data.splits import ImageSet
 from raysweep.errors import Diverged, InputError
 from raysweep.models.backbone import Backbone
 from raysweep.settings import Count, Positive
-from raysweep.tasks.base import Batch, Encoder, EpochPlan, Features, Site, Task, classification
+from raysweep.tasks.base import (
+    Batch,
+    Encoder,
+    Epoch,
+    EpochPlan,
+    Features,
+    Site,
+    Task,
+    classification,
+)
 from raysweep.tasks.heads import WEIGHT_STD, PretextHead
 
 IMAGES_PER_CLUSTER = 128  # as on ImageNet
@@ -72,11 +81,10 @@ class DeepCluster(Task):
         output = {"params": list(head.output.parameters()), "momentum": 0}
         return [{"params": list(head.hidden.parameters())}, output]
 
-    def plan_epoch(
-        self, head: Any, train: ImageSet, encoder: Encoder, rng: np.random.Generator
-    ) -> EpochPlan:
+    def plan_epoch(self, head: Any, epoch: Epoch) -> EpochPlan:
         from sklearn.metrics import normalized_mutual_info_score
 
+        _, train, encoder, rng = epoch
         points = self._reduced_features(head, train, encoder)
         previous, seed = head.assignments.cpu().numpy().copy(), int(rng.integers(2**31))
         if encoder.world.is_chief:

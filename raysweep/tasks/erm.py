@@ -1,17 +1,23 @@
 """Plain classification: empirical risk minimisation with cross-entropy."""
 
+from typing import Any, ClassVar
+
 from torch import Tensor, nn
 
 from raysweep.data.draws import Draws
+from raysweep.data.splits import ImageSet
 from raysweep.models.network import CLASSIFIER
-from raysweep.tasks.base import Batch, Site, Task
+from raysweep.tasks.base import Batch, Encoder, Site, Task
 
 
 class Erm(Task):
     """Also the base of every other `train.objective`."""
 
     name = "erm"
+    is_main = True
     shares_view = True
+    classifies: ClassVar[bool] = True  # or else it has its own `evaluate`
+    takes_mixup: ClassVar[bool] = True
 
     @property
     def head_name(self) -> str:
@@ -22,3 +28,6 @@ class Erm(Task):
 
     def view(self, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
         return batch.images, batch.labels
+
+    def evaluate(self, head: Any, images: ImageSet, encoder: Encoder) -> dict[str, float]:
+        raise NotImplementedError

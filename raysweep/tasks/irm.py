@@ -17,6 +17,7 @@ from raysweep.tasks.erm import Erm
 
 class Irm(Erm):
     name = "irm"
+    takes_mixup = False
 
     penalty: NonNegative = 91257.19
     warmup_steps: Natural = 190  # during which the penalty's weight is 1

@@ -19,6 +19,7 @@ from raysweep.errors import InputError
 from raysweep.models.backbone import global_average
 from raysweep.settings import NonNegative, Positive, plain
 from raysweep.tasks.base import Batch, Features, Site, Task, classification
+from raysweep.tasks.heads import output_layer
 
 
 class LoRot(Task):
@@ -64,9 +65,9 @@ class LoRot(Task):
 
     def head(self, site: Site) -> nn.Module:
         if self.variant == "i":
-            return nn.Linear(site.channels, 4)
+            return output_layer(site, site.channels, 4)
         side = {"gap": 1, "reduced": 2, "dense": site.side}[self.pooling]
-        return nn.Linear(site.channels * side * side, 16)
+        return output_layer(site, site.channels * side * side, 16)
 
     def view(self, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
         if self.variant == "e":

@@ -12,6 +12,7 @@ from raysweep.errors import Diverged
 from raysweep.evaluation.inference import Inference
 from raysweep.hashing import derive_seed
 from raysweep.store import Store
+from raysweep.tasks.base import Epoch
 from raysweep.training import order
 from raysweep.training.checkpoint import Checkpoints, Curves
 from raysweep.training.graph import GraphedStep
@@ -86,10 +87,11 @@ def _plan_epoch(stage: Stage, inference: Inference, epoch: int) -> tuple[Tensor,
     """The positions to visit, [rows, domains], and what the tasks measured in choosing them."""
     rng = np.random.default_rng(derive_seed(stage.seed, "order", epoch))
     visits = order.shuffled(stage.data.train.domains, rng)
+    coming = Epoch(epoch / stage.schedule.epochs, stage.data.train, inference, rng)
     metrics: dict[str, float] = {}
     for task in stage.tasks:
         head = inference.network.heads[task.head_name]
-        if plan := task.plan_epoch(head, stage.data.train, inference, rng):
+        if plan := task.plan_epoch(head, coming):
             visits = plan.positions[:, None]
             metrics |= {f"train/{task.name}/{name}": value for name, value in plan.figures.items()}
     return torch.from_numpy(visits), metrics

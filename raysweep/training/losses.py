@@ -1,32 +1,18 @@
 """A stage's tasks combined into one loss."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from raysweep.data.draws import Draws
+from raysweep.data.draws import Draws, Shard
+from raysweep.evaluation.attacks import pgd
 from raysweep.models.backbone import full_precision
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.tasks.base import Batch, Features, Task
 from raysweep.training.stage import Stage
 from raysweep.world import World
-
-View = tuple[Tensor, Tensor]
-
-
-def draw_views(tasks: Sequence[Task], batch: Batch, draws: Mapping[str, Draws]) -> list[View]:
-    """Each task's images and targets. Tasks that share the classifier's view alter it in turn."""
-    views, shared = [], batch
-    for task in tasks:
-        images, targets = task.view(shared if task.shares_view else batch, draws[task.name])
-        views.append((images, targets))
-        if task.shares_view:
-            shared = shared._replace(images=images)
-    return [
-        (shared.images if task.shares_view else images, targets)
-        for task, (images, targets) in zip(tasks, views, strict=True)
-    ]
 
 
 class Losses(nn.Module):
@@ -34,25 +20,94 @@ class Losses(nn.Module):
 
     def __init__(self, stage: Stage, tasks: Sequence[Task], network: Network, world: World) -> None:
         super().__init__()
-        self.tasks, self.network, self.world = tasks, network, world
+        self.schedule, self.tasks, self.network, self.world = stage.schedule, tasks, network, world
         self.weights = [stage.weight_of(task) for task in tasks]
 
     def forward(self, batch: Batch, draws: Mapping[str, Draws]) -> dict[str, Tensor]:
-        backbone, heads = self.network.backbone, self.network.heads
         with full_precision(batch.images):
-            views = draw_views(self.tasks, batch, draws)
-        features: dict[int, Features] = {}
+            inputs, places, targets = self._arrange(batch, draws)
+        shard = draws[self.tasks[0].name].shard
+
+        def figures_at(inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+            return self._figures(inputs, places, targets, shard)
+
+        if self.schedule.attack_steps and self.network.training:
+            noise = draws["attack"]
+            starts = [
+                noise.uniform(len(x) // len(batch.images), *x.shape[1:])
+                .transpose(0, 1)
+                .flatten(0, 1)
+                for x in inputs
+            ]
+            sizes = (
+                self.schedule.attack_steps,
+                self.schedule.attack_step,
+                self.schedule.attack_radius,
+            )
+            inputs = pgd(lambda near: figures_at(near)["loss"], inputs, starts, *sizes)
+        figures = figures_at(inputs)
+        for task in self.tasks:
+            head = self.network.heads[task.head_name]
+            figures["loss"] = task.total_loss(figures["loss"], head, self.network)
+        return figures
+
+    def _arrange(
+        self, batch: Batch, draws: Mapping[str, Draws]
+    ) -> tuple[list[Tensor], list[tuple[int, slice]], list[Any]]:
+        """The input of each forward pass; and each task's pass, its rows there and its targets."""
+        views, shared = [], batch
+        for task in self.tasks:  # those that share the classifier's view alter it in turn
+            views.append(task.view(shared if task.shares_view else batch, draws[task.name]))
+            if task.shares_view:
+                shared = shared._replace(images=views[-1][0])
+
+        passes: list[list[Tensor]] = []
+        places: dict[int, tuple[int, slice]] = {}
+        seen = [
+            shared.images if t.shares_view else view[0]
+            for t, view in zip(self.tasks, views, strict=True)
+        ]
+        for task, images in zip(self.tasks, seen, strict=True):
+            if id(images) not in places:
+                if not (task.joins_pass and self.tasks[0].is_main):
+                    passes.append([])
+                number = 0 if task.joins_pass and self.tasks[0].is_main else len(passes) - 1
+                start = sum(map(len, passes[number]))
+                places[id(images)] = number, slice(start, start + len(images))
+                passes[number].append(images)
+        inputs = [torch.cat(parts) if len(parts) > 1 else parts[0] for parts in passes]
+        return inputs, [places[id(images)] for images in seen], [view[1] for view in views]
+
+    def _figures(
+        self,
+        inputs: Sequence[Tensor],
+        places: Sequence[tuple[int, slice]],
+        targets: Sequence[Any],
+        shard: Shard,
+    ) -> dict[str, Tensor]:
+        backbone = self.network.backbone
+        outputs = [
+            backbone.levels(x) if self.tasks[0].needs_levels else [backbone(x)] for x in inputs
+        ]
+        vectors = [backbone.embed(levels[-1]) for levels in outputs]
         figures: dict[str, Tensor] = {}
         terms = []
-        for task, weight, (images, targets) in zip(self.tasks, self.weights, views, strict=True):
-            if id(images) not in features:
-                maps = backbone(images)
-                features[id(images)] = Features(maps, backbone.embed(maps), self.world)
-            own = task.loss(heads[task.head_name], features[id(images)], targets)
+        for task, weight, (number, rows), own_targets in zip(
+            self.tasks, self.weights, places, targets, strict=True
+        ):
+            levels = [_rows(level, rows) for level in outputs[number]]
+            features = Features(levels[-1], _rows(vectors[number], rows), self.world, shard, levels)
+            own = task.loss(self.network.heads[task.head_name], features, own_targets)
             terms.append(weight * own["loss"].float())
             prefix = "class" if task.head_name == CLASSIFIER else task.name
             figures |= {f"{prefix}/{name}": value.detach() for name, value in own.items()}
-        loss = torch.stack(terms).sum()
-        for task in self.tasks:
-            loss = task.total_loss(loss, heads[task.head_name], self.network)
-        return {"loss": loss, **figures}
+        return {"loss": torch.stack(terms).sum(), **figures}
+
+
+def _rows(tensor: Tensor, rows: slice) -> Tensor:
+    # A slice's gradient is not channels-last, so take none where it would be the whole.
+    return (
+        tensor
+        if rows.stop - rows.start == len(tensor)
+        else tensor.split([rows.start, rows.stop - rows.start, len(tensor) - rows.stop])[1]
+    )

@@ -8,9 +8,10 @@ from functools import cached_property, lru_cache
 import numpy as np
 import safetensors.torch
 import torch
+from torch import nn
 
 from raysweep.data.splits import Splits
-from raysweep.errors import InputError
+from raysweep.errors import InputError, unknown
 from raysweep.evaluation.inference import Inference
 from raysweep.hashing import derive_seed, digest
 from raysweep.models import ModelSettings
@@ -18,6 +19,7 @@ from raysweep.models.backbone import Backbone
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import Weights
 from raysweep.tasks.base import Site, Task
+from raysweep.tasks.erm import Erm
 from raysweep.training.schedule import Schedule
 from raysweep.world import World
 
@@ -52,11 +54,22 @@ class Stage:
 
     @property
     def is_pretraining(self) -> bool:
-        return self.tasks[0].head_name != CLASSIFIER
+        return not isinstance(self.tasks[0], Erm)
+
+    @property
+    def classifies(self) -> bool:
+        return self.tasks[0].head_name == CLASSIFIER
+
+    def frozen_parameters(self, backbone: Backbone) -> Iterator[nn.Parameter]:
+        parts = dict(backbone.layers.named_children()) | {"all": backbone}
+        for name in self.schedule.frozen:
+            if name not in parts:
+                raise unknown(f"part of {self.model.backbone} in train.frozen,", name, parts)
+            yield from parts[name].parameters()
 
     def weight_of(self, task: Task) -> float:
         """Tasks that pretrain together are averaged, each relative to its loss by chance."""
-        if self.is_pretraining and len(self.tasks) > 1:
+        if not self.tasks[0].is_main and len(self.tasks) > 1:
             return task.weight / task.chance_loss(self.site) / len(self.tasks)
         return task.weight
 
@@ -68,7 +81,9 @@ class Stage:
     def site(self) -> Site:
         backbone, channels, side, width = probe(self.model, self.data.size)
         classes = len(self.data.classes)
-        return Site(backbone, self.data.size, channels, side, width, classes, self.data.train)
+        return Site(
+            backbone, self.data.size, channels, side, width, classes, self.data.train, self.tasks
+        )
 
     def check(self) -> None:
         for task in self.tasks:
@@ -84,8 +99,39 @@ class Stage:
                 f"With {self.workers} workers a batch needs at least {needed} images, but batches "
                 f"have {self.schedule.batch_size} and the training set has {images}."
             )
-        if self.schedule.cuda_graph and self.workers > 1:
-            raise InputError("cuda_graph works with one worker only.")
+        list(self.frozen_parameters(self.site.backbone))
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        schedule, main = self.schedule, self.tasks[0]
+        detects = not (self.classifies or self.is_pretraining)
+        reasons = {
+            "cuda_graph needs one worker": schedule.cuda_graph and self.workers > 1,
+            f"train.mixup blends labels, which {main.name} cannot take": schedule.mixup
+            and not getattr(main, "takes_mixup", False),
+            "train.views above 1 would mix up irm's domains": schedule.views > 1
+            and main.name == "irm",
+            "train.lighting leaves [0, 1], which train.attack_steps keeps to": schedule.lighting
+            and schedule.attack_steps,
+            f"{main.name} crops and flips by itself, so it needs train.augment=none, "
+            "train.policy=none, data.fit=stretch and data.zoom=1": detects
+            and (
+                schedule.augment != "none"
+                or schedule.policy != "none"
+                or self.data.train.pixels.path.stem != f"{self.data.size}-stretch"
+            ),
+            f"{main.name} has no classifier for train.keep=best, train.oracle, attacks "
+            "or CUDA graphs": detects
+            and (
+                schedule.keep == "best"
+                or schedule.oracle
+                or schedule.attack_steps
+                or schedule.cuda_graph
+            ),
+        }
+        for reason, applies in reasons.items():
+            if applies:
+                raise InputError(f"These settings cannot be combined: {reason}.")
 
     def dump(self, network: Network) -> bytes:
         """The weights to store. Pretraining's large heads are of no further use."""

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from raysweep.data.colour import mixup
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.feed import Loaded
 from raysweep.errors import Diverged
@@ -25,11 +26,17 @@ class Step:
         self.bf16 = uses_bf16(stage.schedule.precision, world.device)
         self._rate = stage.schedule.lr
         self.lr = torch.tensor(stage.schedule.lr, device=world.device)
+        for parameter in stage.frozen_parameters(network.backbone):
+            parameter.requires_grad_(False)
         groups = [{"params": list(network.backbone.parameters())}]
         for task in stage.tasks:
             groups += task.parameter_groups(network.heads[task.head_name])
         self.optimizer = stage.schedule.build_optimizer((g for g in groups if g["params"]), self.lr)
-        streams = ("augment", *(task.name for task in stage.tasks))
+        streams = (
+            "augment",
+            *["attack"] * bool(stage.schedule.attack_steps),
+            *(task.name for task in stage.tasks),
+        )
         self.generators = {name: torch.Generator(world.device) for name in streams}
         self._losses: nn.Module = Losses(stage, stage.tasks, network, world)
         if world.size > 1:
@@ -42,7 +49,9 @@ class Step:
 
     def enter_training_mode(self) -> None:
         self.network.train()
-        if self.stage.schedule.freeze_bn:  # the statistics only: scale and bias still learn
+        if "all" in self.stage.schedule.frozen:
+            self.network.backbone.eval()
+        elif self.stage.schedule.freeze_bn:  # the statistics only: scale and bias still learn
             for module in self.network.backbone.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     module.eval()
@@ -59,15 +68,26 @@ class Step:
         (torch.cuda.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
 
     def __call__(self, loaded: Loaded, shard: Shard) -> None:
+        schedule, data = self.stage.schedule, self.stage.data
+        if schedule.views > 1:
+            loaded = Loaded(*(tensor.repeat_interleave(schedule.views, dim=0) for tensor in loaded))
+            shard = Shard(*(schedule.views * bound for bound in shard))
         draws = {name: Draws(generator, shard) for name, generator in self.generators.items()}
-        images = self.stage.schedule.augmented(
-            loaded.pixels, self.stage.data.size, draws["augment"]
+        images, labels = (
+            schedule.augmented(loaded.pixels, data.size, draws["augment"]),
+            loaded.labels,
         )
+        if schedule.mixup:
+            images, labels = mixup(
+                images, labels, len(data.classes), schedule.mixup, draws["augment"]
+            )
         with torch.autocast(self.world.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            figures = self._losses(Batch(images, loaded.labels, loaded.positions), draws)
+            figures = self._losses(Batch(images, labels, loaded.positions, data.train), draws)
         # Gradients are averaged over workers, whose parts of the batch may differ in size.
         count = shard.stop - shard.start
         (figures["loss"] * (count * self.world.size / shard.total)).backward()
+        if schedule.clip_norm:
+            nn.utils.clip_grad_norm_(self.network.parameters(), schedule.clip_norm)
         self.optimizer.step()
         self.optimizer.zero_grad()
 

@@ -1,11 +1,14 @@
 """What is measured after each epoch."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from raysweep.data.draws import Draws, Shard
+from raysweep.data.splits import ImageSet
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.metrics import oracle_metrics, validation_metrics
+from raysweep.evaluation.metrics import oracle_metrics, robust_accuracy, validation_metrics
 from raysweep.evaluation.scores import OodSettings
 from raysweep.hashing import derive_seed
 from raysweep.tasks.base import Batch
@@ -14,20 +17,50 @@ from raysweep.training.stage import Stage
 
 
 def validate(stage: Stage, inference: Inference, ood: OodSettings) -> dict[str, float]:
+    """All that search may see."""
+    if not (val := stage.data.val):
+        return {}
     if stage.is_pretraining:
         return _pretext_validation(stage, inference)
+    if not stage.classifies:
+        return own_metrics(stage, inference, val, "val")
     metrics = validation_metrics(inference, stage.data, ood)
-    return metrics | (oracle_metrics(inference, stage.data) if stage.schedule.oracle else {})
+    if stage.schedule.attack_steps:
+        metrics["val/pgd20"] = robust_accuracy(
+            inference, val, "pgd20", stage.schedule.attack_radius
+        )
+    return metrics
+
+
+def after_epoch(stage: Stage, inference: Inference, ood: OodSettings) -> dict[str, float]:
+    oracle = oracle_metrics(inference, stage.data) if stage.schedule.oracle else {}
+    return validate(stage, inference, ood) | oracle
+
+
+def own_metrics(
+    stage: Stage, inference: Inference, images: ImageSet, part: str
+) -> dict[str, float]:
+    """Those of an objective that does not classify."""
+    task: Any = stage.tasks[0]
+    figures = task.evaluate(inference.network.heads[task.head_name], images, inference)
+    return {f"{part}/{name}": value for name, value in figures.items()}
 
 
 def validation_names(stage: Stage) -> list[str]:
     """The metrics that a sweep could select on."""
-    if not stage.data.val:
-        return []
-    if not stage.is_pretraining:
-        return ["val/accuracy", "val/auroc"] if stage.data.ood_val else ["val/accuracy"]
-    names = [f"val/{task.name}/{figure}" for task in stage.tasks for figure in task.validated]
-    return ["val/loss", *names] if names else []
+    if stage.is_pretraining:
+        names = [f"{task.name}/{figure}" for task in stage.tasks for figure in task.validated]
+        names = ["loss", *names] if names else []
+    elif stage.classifies:
+        extras = {
+            "auroc": stage.data.ood_val,
+            "top5": len(stage.data.classes) > 5,
+            "pgd20": stage.schedule.attack_steps,
+        }
+        names = ["accuracy", "balanced_accuracy", *(name for name, has in extras.items() if has)]
+    else:
+        names = [f"{getattr(stage.tasks[0], 'measure', '')}_{name}" for name in ("ap", "ap50")]
+    return [f"val/{name}" for name in names] if stage.data.val else []
 
 
 def _pretext_validation(stage: Stage, inference: Inference) -> dict[str, float]:

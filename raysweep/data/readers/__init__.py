@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from raysweep.data.readers.base import Reader, is_image
+from raysweep.data.readers.coco import CocoReader
 from raysweep.data.readers.folders import read_folders, walk
 from raysweep.data.readers.lists import is_list, read_lists
 from raysweep.data.readers.manifest import is_manifest, read_manifests
@@ -14,7 +15,11 @@ EXPECTED = (
 
 
 def reader_for(path: Path) -> Reader:
-    """Parquet, manifests and lists go before folders, since they say more."""
+    """Annotations, Parquet, manifests and lists go before folders, since they say more."""
+    if lists := sorted(
+        [*path.glob("instances_*.json"), *path.glob("annotations/instances_*.json")]
+    ):
+        return CocoReader(path, lists)
     tree = walk(path) if path.is_dir() else {(): [str(path)]}
     # Where a list's relative paths may start, besides its own folder.
     root = path if path.is_dir() else path.parent
