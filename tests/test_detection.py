@@ -97,7 +97,7 @@ def test_a_few_images_are_overfitted(real_data, tmp_path, store, objective, metr
         (folder / f"instances_{split}2017.json").write_text(json.dumps(content))
     quick = {
         "train.optimizer": "adam",
-        "train.lr": 2e-3,
+        "train.lr": 5e-4 if objective == "retinanet" else 2e-3,
         "train.epochs": 200,
         "train.warmup": 0.1,
         "train.lr_drops": 0.85,
@@ -109,7 +109,6 @@ def test_a_few_images_are_overfitted(real_data, tmp_path, store, objective, metr
         f"{objective}.channels": 64,
     }
     record = run(coco(folder, objective, quick | unfrozen), Library(), store)
-    print(record.metrics)
     assert record.metrics[f"test/{metric}"] > 50
 
 
