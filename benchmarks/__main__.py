@@ -11,7 +11,7 @@ from benchmarks.common import DEVICE, ON_GPU
 from raysweep.training.hardware import uses_bf16
 from raysweep.world import World
 
-USUAL = ["lorot", "pretext", "augmentation", "files", "commands"]
+USUAL = ["lorot", "pretext", "methods", "augmentation", "files", "commands"]
 ON_REQUEST = ["full_trial"]
 
 

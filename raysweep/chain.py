@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from raysweep.config import Config
 from raysweep.data.library import Library
 from raysweep.data.settings import DataSettings
@@ -25,7 +27,8 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
     if not (pretraining or classifying or config.pretrain.recipe):
         raise InputError("With train.objective=none and pretrain.tasks=none, nothing would train.")
     config.model.check()
-    start: Stage | Weights | None = _initial_weights(config, library, store)
+    first = _initial_weights(config, library, store)
+    start: Stage | Weights | None = first
     wants_edges = any(task.prefers_edges for tasks in pretraining for task in tasks)
     model = config.model.architecture(
         start.sees_edges if isinstance(start, Weights) else wants_edges
@@ -50,11 +53,13 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
         )
         stages.append(start)
     if data:
-        for stage in stages if config.pretrain.source != SAME else ():
-            _check_unseen(data, stage.data, config, library)
+        data = _checked_as_unseen(data, _pretrained_on(stages, first, config, store), config)
         schedule = Schedule().changed(
             {key: getattr(config.train, key) for key in Schedule().values()}
         )
+        if most := config.train.largest_batch:
+            share = max(2 * config.run.workers, most // len(data.train.domain_names))
+            schedule = replace(schedule, batch_size=min(schedule.batch_size, share))
         stages.append(
             Stage(model, classifying, schedule, data, config.run.seed, config.run.workers, start)
         )
@@ -87,6 +92,7 @@ def _earlier_recipe(config: Config) -> Config:
     chosen |= {
         "data.source": own.source,
         "data.limit": own.limit or config.data.limit,
+        "data.skip_unreadable": config.data.skip_unreadable,
         "train.tasks": own.tasks,
     }
     chosen |= {"seed": _pretraining_seed(config), "workers": own.workers or config.run.workers}
@@ -114,30 +120,54 @@ def _pretraining_data(config: Config) -> DataSettings:
     )
 
 
-def _check_unseen(data: Splits, pretraining: Splits, config: Config, library: Library) -> None:
+def _pretrained_on(
+    stages: list[Stage], first: Weights | None, config: Config, store: Store | None
+) -> dict[str, np.ndarray]:
+    """The digests of the images that the backbone has met before, by the setting responsible."""
+    seen = {}
+    if stages and config.pretrain.source != SAME:
+        sets = (
+            images for stage in stages for images in (stage.data.train, stage.data.val) if images
+        )
+        seen[f"pretrain.source={config.pretrain.source}"] = np.concatenate(
+            [own.digests for own in sets]
+        )
+    if first and first.stage and store and (record := store.stage(first.stage)):
+        digests = b"".join(map(store.digests, record.trained_on))
+        seen[f"model.weights={first.name}"] = np.frombuffer(digests, "<u8")
+    return seen
+
+
+def _checked_as_unseen(data: Splits, seen: dict[str, np.ndarray], config: Config) -> Splits:
+    """Refuses test images that the backbone has met, and notes validation images."""
+    is_domain = config.data.target and data.test and data.test.domain_names != ("",)
     tested = (
-        f"the target domain {config.data.target[0]}"
-        if library.targets(config.data)
+        f"the target domain {data.test.domain_names[0]}"
+        if is_domain and data.test
         else "the test set"
     )
-    for name, images in {tested: data.test, **data.ood}.items():
-        shared = sum(images.shared_with(seen) for seen in pretraining.sets().values() if images)
-        if images and shared > TOLERATED_OVERLAP * len(images):
-            raise InputError(
-                f"pretrain.source={config.pretrain.source} holds {shared} of the {len(images)} "
-                f"images of {name}, which would then not be unseen. Pretrain on other data."
-            )
+    for cause, digests in seen.items():
+        for name, images in {tested: data.test, **data.ood, "validation": data.val}.items():
+            shared = int(np.isin(images.digests, digests).sum()) if images else 0
+            if not images or shared <= TOLERATED_OVERLAP * len(images):
+                continue
+            fact = f"{cause} has seen {shared} of the {len(images)} images of {name}"
+            if images is not data.val:
+                raise InputError(f"{fact}, which would then not be unseen. Pretrain on other data.")
+            data = replace(data, notes=(*data.notes, f"{fact}, which flatters it"))
+    return data
 
 
 def _initial_weights(config: Config, library: Library, store: Store | None) -> Weights | None:
     if (name := config.model.weights) is None:
         return config.model.published_weights(config.data.size)
     if (file := library.path(name)).is_file():
-        return weights.parse(name, file.read_bytes())
+        stage = file.stem if store and file.stem.isalnum() and store.stage(file.stem) else ""
+        return replace(weights.parse(name, file.read_bytes()), stage=stage)
     if store and name.isalnum():
         stage = result.stages[-1] if (result := store.result(name)) else name
         if store.stage(stage):
-            return weights.parse(name, store.weights(stage))
+            return replace(weights.parse(name, store.weights(stage)), stage=stage)
     raise InputError(
         f"model.weights={name} is neither a file nor the id of a stored trial or stage."
     )

@@ -113,13 +113,18 @@ class Trial:
     def _train(
         self, stage: Stage, inference: Inference, store: Store
     ) -> Generator[Progress, None, StageRecord]:
-        network = inference.network
+        network, images = inference.network, stage.data.train
+        parent = stage.stored_start and store.stage(stage.stored_start)
         if start := stage.start:
             if isinstance(start, Stage):
                 start = weights.parse(start.id, store.weights(start.id))
             network.backbone.load_state_dict(start.fit_to(network.backbone))
         curves, epoch, seconds = yield from train(
-            stage, inference, partial(after_epoch, stage, inference, self.config.ood), store
+            stage,
+            inference,
+            partial(after_epoch, stage, inference, self.config.ood),
+            store,
+            self._watched,
         )
         hardware = {
             "device": inference.world.hardware,
@@ -129,11 +134,13 @@ class Trial:
         trained = StageRecord(
             curves=curves,
             epoch=epoch,
+            trained_on=[*(parent.trained_on if parent else []), images.fingerprint],
             watched=self._watched,
             seconds=seconds,
             provenance=code_version() | hardware,
         )
         if inference.world.is_chief:
+            store.save_digests(images.fingerprint, images.digests.tobytes())
             store.save_stage(stage.id, trained, stage.dump(network))
         return trained
 

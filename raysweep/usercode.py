@@ -1,5 +1,9 @@
 """Users' own tasks and backbones: telling them from ours, and naming what they compute."""
 
+import dis
+import enum
+import importlib.util
+import re
 import sys
 import sysconfig
 import traceback
@@ -16,6 +20,9 @@ _NOT_USERS = (
     str(Path(__file__).parent) + "/",
     "<frozen",
 )
+
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, Path, re.Pattern, enum.Enum)
 
 
 def is_users_file(file: str | None) -> bool:
@@ -75,7 +82,7 @@ class _Walk:
 
     def describe(self, value: Any, names: tuple[str, ...] = ()) -> Iterator[str | bytes]:
         """`names` are those that the referring code mentions: what it can take from a module."""
-        if value is None or isinstance(value, bool | int | float | complex | str | bytes | range):
+        if isinstance(value, _PLAIN) or type(value).__name__ in ("dtype", "device"):
             yield repr(value)
         elif isinstance(value, set | frozenset):
             yield from sorted(digest(list(self.describe(item))) for item in value)
@@ -97,6 +104,8 @@ class _Walk:
     def _describe_object(self, value: Any) -> Iterator[str | bytes]:
         if isinstance(value, type | types.FunctionType) and not self._is_users(value.__module__):
             yield f"{value.__module__}.{value.__qualname__}"
+        elif isinstance(value, types.BuiltinFunctionType):
+            yield value.__qualname__
         elif isinstance(value, type):
             own = {k: v for k, v in vars(value).items() if not _is_bookkeeping(k, v)}
             yield from self.describe((value.__bases__, own))
@@ -108,6 +117,8 @@ class _Walk:
             )
             for name in names:
                 yield from self.describe(value.__globals__.get(name), names)
+            for module in _users_imports(value.__code__):
+                yield from self.describe(module, names)
         elif hasattr(value, "tolist"):  # arrays and tensors
             yield repr(value.tolist())
         else:  # instances, and wrappers such as properties, static methods and partials
@@ -124,6 +135,14 @@ def _names(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names(constant)
+
+
+def _users_imports(code: types.CodeType) -> Iterator[types.ModuleType]:
+    """The user's modules that a function imports only when it runs."""
+    for name in (i.argval for i in dis.get_instructions(code) if i.opname == "IMPORT_NAME"):
+        found = name and importlib.util.find_spec(name.partition(".")[0])
+        if found and is_users_file(found.origin) and found.has_location:
+            yield importlib.import_module(name)
 
 
 def _is_bookkeeping(name: str, value: object) -> bool:

@@ -46,7 +46,7 @@ def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
         }
         agenda.store.save_stage(
             stage.id,
-            StageRecord(curves={}, epoch=1, watched="", seconds=1, provenance={}),
+            StageRecord(curves={}, epoch=1, trained_on=[], watched="", seconds=1, provenance={}),
             b"weights",
         )
         if stage is trial.stages[-1]:

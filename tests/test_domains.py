@@ -215,3 +215,12 @@ def test_trials_fail_with_their_pretrainings_reason(library, store):
     agenda = agenda_for(library, store, CHAINS, SITES | PRETRAINING, seeds=1)
     assert len(simulate(agenda, scores)) == 2 + 2 * 3
     assert [entry.error for entry in agenda.record.entries] == ["no clusters"] * 6 + [""] * 6
+
+
+def test_targets_in_a_grid_are_folds_of_one_row(library, store):
+    space = {"data.target": tune.grid_search(["east", "west"]), "lorot.weight": 0.1}
+    simulate(
+        agenda_for(library, store, space, SITES, seeds=1, baseline={"train.tasks": "none"}),
+        by_target,
+    )
+    assert [len(row.entries) for row in Leaderboard.of(store.sweep()).rows] == [2, 2, 2]

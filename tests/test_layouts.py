@@ -176,7 +176,8 @@ def test_unreadable_files_are_all_named_or_skipped_on_record(tmp_path):
     ):
         split(broken)
     data = split(broken, skip_unreadable=True, target="east")
-    assert sum(map(len, data.sets().values())) == 18 and len(data.notes) == 2
+    assert sum(map(len, data.sets().values())) == 18
+    assert sum("skipped as unreadable" in note for note in data.notes) == 2
     assert any(note.startswith("test: 9 of 10 images used") for note in data.notes)
     assert survey(broken).fingerprint != survey(intact).fingerprint
     assert len(survey(broken).unreadable) == 2
@@ -359,3 +360,39 @@ def test_the_data_command_on_a_hub_id_with_a_preview(tmp_path, monkeypatch):
         server.shutdown()
     assert json.loads(done.stdout)["splits"] == {"train": 12}
     assert (tmp_path / "preview.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_splits_and_groups_are_found_wherever_they_are_written(tmp_path):
+    rows = photos(splits=("train", "test"))
+    expected = split(as_parquet(tmp_path / "plain", rows)).fingerprints()
+    renamed = [(f"{row[2]}/{n}.jpg", *row[1:]) for n, row in enumerate(rows)]
+    for name in ("train", "test"):
+        _, images, labels, *_ = zip(*(row for row in rows if row[4] == name), strict=True)
+        write_parquet(tmp_path / f"partitioned/Split={name}/0.parquet", images, Label=labels)
+        own = [row for row in renamed if row[4] == name]
+        put(
+            as_folders(tmp_path / "words", own) / f"{name}.txt",
+            "".join(f"{r[0]} {r[2]}\n" for r in own),
+        )
+        put(as_folders(tmp_path / "bare", own) / f"{name}.txt", "".join(f"{r[0]}\n" for r in own))
+    lines = "".join(f"{row[0]},{row[4]}\n" for row in renamed)
+    put(as_folders(tmp_path / "meta", renamed) / "meta.csv", "path,split\n" + lines)
+    for layout in ("partitioned", "words", "bare", "meta"):
+        assert split(tmp_path / layout).fingerprints() == expected, layout
+
+
+def test_small_classes_are_held_out_whatever_their_names(tmp_path):
+    images = [row[1] for row in photos(200)]
+    write_parquet(tmp_path / "all.parquet", images, label=[n % 40 for n in range(200)])
+    data = split(tmp_path)
+    assert all(min(part.labels) < 15 and max(part.labels) > 25 for part in (data.val, data.test))
+    assert "test has no image of 20 of the 40 classes" in data.notes
+
+
+def test_groups_numbered_in_each_domain_are_refused(tmp_path):
+    _, images, labels, domains, _ = zip(*photos(domains=("a", "b")), strict=True)
+    write_parquet(
+        tmp_path / "all.parquet", images, label=labels, domain=domains, group=[*range(12)] * 2
+    )
+    with pytest.raises(InputError, match="put the domain in their names"):
+        split(tmp_path, target="a")

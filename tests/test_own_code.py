@@ -17,6 +17,9 @@ HELPERS = """
 def darken(images, amount):
     return images * amount
 
+def kernel():
+    return 3
+
 def unused():
     return 1
 """
@@ -29,7 +32,10 @@ from torch import nn
 from raysweep import Sweep, Task, recipes, register_backbone
 import my_helpers
 
+import torch
+
 LEVELS = 3
+ACTIVATION = torch.relu
 
 class Brightness(Task):
     name = "brightness"
@@ -45,7 +51,11 @@ class Brightness(Task):
 
 class Net(nn.Sequential):
     def __init__(self):
-        super().__init__(nn.Conv2d(3, 8, 3), nn.ReLU())
+        from my_helpers import kernel
+        super().__init__(nn.Conv2d(3, 8, kernel()), nn.ReLU())
+
+    def forward(self, images):
+        return ACTIVATION(super().forward(images))
 
 @register_backbone
 def my_net():
@@ -85,6 +95,8 @@ def write(folder, old="", new=""):
         ("/ 4", "/ 5", {"task", "both"}),
         ("LEVELS = 3", "LEVELS = 2", {"task", "both"}),
         ("images * amount", "images / amount", {"task", "both"}),
+        ("torch.relu", "torch.tanh", {"backbone", "both"}),
+        ("return 3", "return 5", {"backbone", "both"}),
         ("nn.ReLU()", "nn.Tanh()", {"backbone", "both"}),
     ],
 )

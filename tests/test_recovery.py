@@ -189,3 +189,18 @@ def test_credentials_reach_no_record():
     with pytest.raises(InputError, match=r"s3://\*\*\*@bucket/runs holds credentials"):
         Store("s3://KEY:se/cret@bucket/runs")
     assert "secret" not in Failure.of(StoreError("postgresql://me:secret@host/db is down")).reason
+
+
+def test_a_checkpoint_under_another_validation_set_is_not_resumed(library, store, every_step):
+    interrupt(CONFIGS["lorot"].set({"data.ood_val": "none"}), library, store, 2.5)
+    assert len(run(CONFIGS["lorot"], library, store).curves["val/auroc"]) == 4
+
+
+def test_weights_of_earlier_settings_count_as_the_sweeps_but_pretrainings_stay(library, store):
+    simulate(agenda_for(library, store, GRID, {"train.lr": 0.5}, seeds=1))
+    simulate(agenda_for(library, store, GRID, seeds=1, keep=2))
+    assert set(store.weight_sizes()) == best_stages(store, 2)
+    only = {"train.objective": "none", "pretrain.tasks": "deepcluster", "pretrain.source": "others"}
+    rates = {"pretrain.lr": tune.grid_search([0.1, 0.2, 0.3])}
+    simulate(agenda_for(library, store, rates, only, maximize=None, seeds=1, keep=1))
+    assert len(store.weight_sizes()) == 3

@@ -227,3 +227,16 @@ def test_concurrency_follows_the_devices():
     assert cores.per_worker(1, cores.slots(1, 2)) == {"CPU": 4}
     with pytest.raises(InputError, match=r"needs 8 workers.*only 4 GPUs"):
         gpus.check(8)
+
+
+def test_pruned_trials_get_another_chance_under_another_rule(library, store):
+    simulate(first := agenda_for(library, store, WEIGHTS, trials=12))
+    simulate(second := agenda_for(library, store, WEIGHTS, trials=12, prune_after=None))
+    assert "pruned" in {entry.status for entry in first.record.entries}
+    assert {entry.status for entry in second.record.entries} == {"finished"}
+
+
+def test_a_pin_picks_the_grids_that_have_its_value(library, store):
+    grids = [{"train.lr": 0.1, "lorot.variant": "e"}, {"train.lr": 0.2, "lorot.variant": "i"}]
+    (job,) = simulate(agenda_for(library, store, grids, pins={"train.lr": "0.10"}, seeds=1))
+    assert job.config.effective()["lorot.variant"] == "e"

@@ -210,3 +210,22 @@ def test_memory_does_not_grow_with_streamed_images(tmp_path):
         for n in ("1200", "12000")
     )
     assert large < 1.2 * small
+
+
+def test_weights_that_have_trained_on_the_target_are_refused_however_far_back(library, store):
+    east = {"data.source": "sites", "data.target": "east"}
+    first = run(toy(east), library, store)
+    second = run(toy({"model.weights": first.id}), library, store)
+    assert Trial.plan(toy(east | {"model.weights": second.id}), library, store).data.notes == ()
+    with pytest.raises(InputError, match="has seen 54 of the 60 images of the target domain north"):
+        Trial.plan(toy(east | {"data.target": "north", "model.weights": second.id}), library, store)
+
+
+def test_pretraining_on_the_validation_images_is_noted(library):
+    config = pretrained("supervised", {"pretrain.source": "colours/train.parquet"})
+    assert "9 of the 9 images of validation" in Trial.plan(config, library).data.notes[0]
+
+
+def test_many_domains_share_the_largest_batch(library):
+    config = toy({"data.source": "sites", "train.largest_batch": 20})
+    assert Trial.plan(config, library).stages[0].schedule.batch_size == 6

@@ -18,13 +18,11 @@ DAY = 24 * 3600
 def clean_store(store: Store, sweeps: Sequence[str], cache: bool, dry_run: bool, yes: bool) -> None:
     weights: dict[str, int] = {}
     for name in sweeps:
-        weights |= expendable(store, store.sweep(name), BEST_ROWS)
+        weights |= expendable(store, sweep := store.sweep(name), sweep.keep or BEST_ROWS)
     leftovers = _leftovers(store)
     decoded = [index.parent for index in cache_folder().glob("*/index.npz")] * cache
     sizes = {
-        f"{len(weights)} sets of weights outside each sweep's best {BEST_ROWS} rows": sum(
-            weights.values()
-        ),
+        f"{len(weights)} sets of weights outside each sweep's best rows": sum(weights.values()),
         f"{len(leftovers)} abandoned checkpoints and partial files": sum(leftovers.values()),
     }
     if cache:

@@ -107,7 +107,9 @@ def trial(
     from raysweep.data.library import Library
 
     config = load_config(what, pins, demo, Store(store))
-    run_trial(config, Library(data_root), Store(store), where.address, demo, as_json)
+    places = record.places if what.isalnum() and (record := Store(store).trial(what)) else {}
+    library = Library(data_root or places.get("data_root"), places.get("folder"))
+    run_trial(config, library, Store(store), where.address, demo, as_json)
 
 
 @app.command()

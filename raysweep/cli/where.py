@@ -12,6 +12,7 @@ import typer
 
 from raysweep.console import stderr
 from raysweep.errors import InputError, StoreError, redact
+from raysweep.files import is_uri
 from raysweep.search.launched import Cluster, head_places, is_running_head
 from raysweep.store import Store
 
@@ -56,6 +57,12 @@ class Where:
 
     def places(self, store: str | None, data_root: str | None) -> tuple[str | None, str | None]:
         """The store and the data root: those given, or else the cluster's."""
+        for place in (store, data_root) if self.takes_jobs else ():
+            if place and not (is_uri(place) or place.startswith(("/", "~"))):
+                raise InputError(
+                    f"A job would look for {place} in its own temporary folder. "
+                    "Give a URI, or a full path that every node has."
+                )
         own = head_places() if self.address else {}
         return store or own.get("store"), data_root or own.get("data")
 

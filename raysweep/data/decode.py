@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from raysweep.data.readers.base import Content
 
@@ -15,6 +15,17 @@ Fit = Literal["crop", "stretch"]
 
 # What Pillow raises for a file that is missing, damaged, or over 179 megapixels.
 UNREADABLE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+_TURNS = (
+    "FLIP_LEFT_RIGHT",
+    "ROTATE_180",
+    "FLIP_TOP_BOTTOM",
+    "TRANSPOSE",
+    "ROTATE_270",
+    "TRANSVERSE",
+    "ROTATE_90",
+)
+UPRIGHT = {orientation: Image.Transpose[name] for orientation, name in enumerate(_TURNS, 2)}
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -25,8 +36,11 @@ def decode(content: Content, side: int, fit: Fit) -> bytes:
         return _square(Image.fromarray(content), side, fit).tobytes()
     with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
         image.draft(None, (2 * side, 2 * side))  # large JPEGs decode at a fraction of their size
-        ImageOps.exif_transpose(image, in_place=True)
-        small = _square(_on_white(_eight_bit(image)), side, fit)
+        image.load()  # which already turns a TIFF upright
+        # Not `exif_transpose`: it rewrites the other tags, and fails on a mistyped one.
+        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        flat = _on_white(_eight_bit(image))
+        small = _square(flat if turn is None else flat.transpose(turn), side, fit)
         return _srgb(small, image.info.get("icc_profile")).tobytes()
 
 

@@ -71,7 +71,8 @@ def _stratified(index: Index, rows: np.ndarray) -> np.ndarray:
     by_class = np.argsort(labels, kind="stable")
     sizes = np.bincount(labels)
     rank = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[labels[by_class]]
-    return rows[by_class][np.argsort((rank + 0.5) / sizes[labels[by_class]], kind="stable")]
+    rows, share = rows[by_class], (rank + 0.5) / sizes[labels[by_class]]
+    return rows[np.lexsort((index.digests[rows], share))]  # ties must not favour the first classes
 
 
 def _units(index: Index, mask: np.ndarray) -> np.ndarray:

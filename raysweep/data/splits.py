@@ -95,6 +95,11 @@ def partition(dataset: Dataset, settings: DataSettings) -> dict[str, np.ndarray]
     train, val = train & sources, given["val"] & sources
     if settings.target:
         apart = ~_in_groups_of(index, test)
+        if (train & ~apart).sum() > train.sum() / 2:
+            raise InputError(
+                f"Most of {dataset.name}'s source images are in groups that the target has too. "
+                "If each domain numbers its own groups, put the domain in their names."
+            )
         train, val = train & apart, val & apart
 
     train = long_tailed(index, limited(index, train, settings.limit), settings.imbalance)

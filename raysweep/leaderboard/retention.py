@@ -23,7 +23,7 @@ def expendable(store: Store, sweep: SweepRecord, keep: int | None) -> dict[str, 
     needed = _needed(sweep, keep or BEST_ROWS)
     for name in store.sweep_names():
         if name != sweep.name:
-            needed |= _needed(store.sweep(name), BEST_ROWS)
+            needed |= _needed(other := store.sweep(name), other.keep or BEST_ROWS)
 
     chosen = {}
     for stage in reversed(own):
@@ -41,6 +41,6 @@ def _needed(sweep: SweepRecord, keep: int) -> set[str]:
     ]
     needed = {entry.stages[-1] for row in (*kept, *unranked[:keep]) for entry in row.entries}
     for entry in sweep.entries:
-        finished_classifier = entry.status == "finished" and "val/loss" not in entry.metrics
-        needed.update(entry.stages[:-1] if finished_classifier else entry.stages)
-    return needed
+        is_done_with = entry.status == "finished" and not entry.only_pretrains
+        needed.update(entry.stages[:-1] if is_done_with else entry.stages)
+    return needed | {entry.stages[-1] for entry in sweep.shelved if entry.only_pretrains}

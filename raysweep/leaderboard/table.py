@@ -117,9 +117,8 @@ def notes(board: Leaderboard) -> list[str]:
             lines.append("The seeds share their pretraining, so ± covers finetuning only.")
     errors = {entry.error: entry for entry in board.sweep.entries if entry.error}
     for error, entry in errors.items():
-        lines.append(
-            f"{entry.status.capitalize()}: {error}. Reproduce: raysweep trial {entry.trial}"
-        )
+        again = f"raysweep trial {entry.trial}{board.sweep.store_option}"
+        lines.append(f"{entry.status.capitalize()}: {error}. Reproduce: {again}")
     return list(dict.fromkeys(lines + board.sweep.notes))
 
 

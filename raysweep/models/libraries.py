@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 from unittest.mock import patch
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -58,9 +57,7 @@ def pretrained_weights(name: str, size: int) -> weights.Weights:
             f"({type(error).__name__}: {str(error).strip().splitlines()[0][:150]}).\n"
             "Check the network, give a file as model.weights, or set model.pretrained=false."
         ) from None
-    return weights.parse(
-        name, safetensors.torch.save({k: t.contiguous().clone() for k, t in state.items()})
-    )
+    return weights.parse(name, weights.serialise(state))
 
 
 class Timm(Backbone):

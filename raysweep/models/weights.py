@@ -23,6 +23,7 @@ class Weights:
     name: str
     id: str  # a hash of the content
     tensors: dict[str, Tensor]
+    stage: str = ""  # in the store, if they come from there
 
     @property
     def sees_edges(self) -> bool:
@@ -63,6 +64,13 @@ class Weights:
             elif not key.startswith((*HEADS, *(("sobel.",) if "sobel" in wanted else ()))):
                 renamed[key] = tensor
         return renamed
+
+
+def serialise(state: dict[str, Tensor]) -> bytes:
+    # Copies, because safetensors refuses layers that a network holds under two names.
+    return safetensors.torch.save(
+        {key: t.clone(memory_format=torch.contiguous_format) for key, t in state.items()}
+    )
 
 
 @lru_cache(maxsize=2)

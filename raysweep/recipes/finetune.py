@@ -15,6 +15,7 @@ def finetune() -> Config:
             "model.pretrained": True,
             "train.epochs": 20,
             "train.batch_size": 32,
+            "train.largest_batch": 96,
             "train.optimizer": "adamw",
             "train.lr": 3e-4,
             "train.weight_decay": 0.01,

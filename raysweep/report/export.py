@@ -8,15 +8,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from raysweep.data.augment import centre_crop
 from raysweep.errors import InputError
-from raysweep.evaluation.metrics import threshold
+from raysweep.evaluation.metrics import accuracies, threshold
 from raysweep.evaluation.scores import Scorer
 from raysweep.models.network import CLASSIFIER, Network
+from raysweep.models.weights import serialise
 from raysweep.report.predict import FORMAT, Predictor
 from raysweep.restore import Restored
 
@@ -39,6 +39,7 @@ def export(model: Restored, folder: Path) -> None:
     if not trial.stages[-1].classifies:
         raise InputError(f"Trial {model.record.id} has no classifier. Use it as model.weights.")
     inference = model.inference
+    _check_unchanged(model)
     scorer = Scorer(inference, data.train, [ood.score], ood)
     description = {
         "format": FORMAT,
@@ -64,8 +65,7 @@ def export(model: Restored, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
         (draft / "model.json").write_text(json.dumps(description, indent=2), "utf-8")
-        state = {name: tensor.contiguous() for name, tensor in bare.state_dict().items()}
-        (draft / "model.safetensors").write_bytes(safetensors.torch.save(state))
+        (draft / "model.safetensors").write_bytes(serialise(bare.state_dict()))
         _to_onnx(module, images[:2], draft / "model.onnx")
         with torch.no_grad():
             for ours, theirs in zip(module(images), Predictor(draft).outputs(pixels), strict=True):
@@ -76,6 +76,18 @@ def export(model: Restored, folder: Path) -> None:
                     err_msg="ONNX differs from the checkpoint",
                 )
         shutil.copytree(draft, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
+def _check_unchanged(model: Restored) -> None:
+    """The same weights in a backbone whose code was edited would be another model."""
+    name, data = ("val", "test")[not model.trial.data.val], model.trial.data
+    if images := data.val or data.test:
+        now = accuracies(model.inference.logits(images), images)["accuracy"]
+        if abs(now - (then := model.record.metrics[f"{name}/accuracy"])) > 0.5:
+            raise InputError(
+                f"Trial {model.record.id} had {name}/accuracy {then:.1f}, and now gives {now:.1f}. "
+                "Has its backbone's code changed? Restore that, or run the sweep again."
+            )
 
 
 def _to_onnx(module: nn.Module, example: Tensor, file: Path) -> None:

@@ -52,17 +52,18 @@ class Agenda:
         earlier: list[Entry] = []
         if self.plan.name in self.store.sweep_names():
             stored = self.store.sweep(self.plan.name)
-            earlier = [e for e in (*stored.entries, *stored.shelved) if e.role == "search"]
+            earlier = [*stored.entries, *stored.shelved]
         if isinstance(space := self.plan.space, Search):
             for target in self.plan.targets:
-                own = [entry for entry in earlier if entry.target == target]
+                own = [e for e in earlier if e.role == "search" and e.target == target]
                 fold = self._folds[target] = Fold(self.plan, space, target, own)
                 for entry, trial in fold.resume():
                     self._admit(entry, trial)
-        self.record.shelved = [entry for entry in earlier if entry.trial not in self._known]
         for entry, trial in self.plan.fixed:
             self._admit(entry, trial)
         self._next_ready(slots=1)
+        unused = (entry for entry in earlier if entry.trial not in self._known)
+        self.record.shelved = list({entry.trial: entry for entry in unused}.values())
 
     @property
     def running(self) -> int:

@@ -42,6 +42,8 @@ class Fold:
                 and trial.id not in self._entries
                 and self._has_budget
             ):
+                if entry.pruning != same.pruning:  # it may well survive the present rule
+                    entry.pruning, entry.status, entry.history = same.pruning, "waiting", []
                 # With other test sets it is another trial, which needs only its evaluation.
                 entry.trial, entry.params, entry.settings = trial.id, same.params, same.settings
                 self._entries[trial.id] = entry

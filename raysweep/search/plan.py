@@ -1,14 +1,17 @@
 """A sweep with the user's options applied, checked before anything starts."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from raysweep.config import Config, Overrides
 from raysweep.data.library import Library
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError, unknown
+from raysweep.hashing import digest
 from raysweep.leaderboard import short
 from raysweep.recipes.demo import shrink
 from raysweep.search.space import Grid, Search, interpret
@@ -76,11 +79,13 @@ class Plan:
         fold = {"seed": seed} | ({"data.target": target} if target else {})
         config = self.config(overrides, role == "baseline").set(fold)
         trial, effective = Trial.plan(config, self.library, self.store), config.effective()
-        keys = (*self.sweep.ranked_apart, *overrides)
+        # A row spans its targets, so the target is none of its settings.
+        keys = (*self.sweep.ranked_apart, *(key for key in overrides if key != "data.target"))
         settings = {key: effective[key] for key in keys if key in effective}
         entry = Entry(
             trial=trial.id,
-            stages=[stage.id for stage in trial.stages],
+            stages=[*filter(None, [trial.stages[0].stored_start]), *(s.id for s in trial.stages)],
+            only_pretrains=trial.stages[-1].is_pretraining,
             role=role,
             settings=settings,
             seed=seed,
@@ -96,6 +101,7 @@ class Plan:
         used, overrides = self.space.at(params)
         entry, trial = self.entry("search", overrides, self.base.run.seed, target)
         entry.params, entry.selection = used, trial.selection_id
+        entry.pruning = digest(list(self.sweep.objectives.items()), self.sweep.prune_after)
         return entry, trial
 
     @cached_property
@@ -137,6 +143,10 @@ class Plan:
             name=self.name,
             objectives=self.sweep.objectives,
             config=self.base.effective(),
+            store_option=""
+            if self.store.local == Path("runs").resolve()
+            else f" --store {shlex.quote(str(self.store))}",
+            keep=self.sweep.keep,
             recipe=self.base.recipe,
             command=self.command,
             fingerprints={name: images.fingerprint for name, images in sets.items()},

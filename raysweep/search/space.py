@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -40,7 +41,11 @@ class Search:
             ) from error
         if not isinstance(returned, Mapping | None):
             raise InputError(f"The sweep's space must return a dict of settings, not {returned!r}.")
-        suggested = {key: value for key, value in trial.params.items() if "." in key}
+        suggested = {
+            key: value
+            for key, value in trial.params.items()
+            if "." in key or key in ("seed", "workers")
+        }
         return {**suggested, **returned} if returned else dict(trial.params)
 
     def at(self, params: Mapping[str, Any]) -> tuple[dict[str, Any], Overrides]:
@@ -85,7 +90,10 @@ def _is_axis(value: object) -> bool:
 
 
 def _allows(value: object, pin: object) -> bool:
-    return value is None or _is_axis(value) or plain(value) == plain(pin)
+    spellings = {str(plain(own)).strip().lower() for own in (value, pin)}
+    with suppress(ValueError):  # pins are text, so 0.10 must match 0.1
+        spellings = {str(float(text)) for text in spellings}
+    return value is None or _is_axis(value) or len(spellings) == 1
 
 
 def _cells(grid: Overrides) -> list[Overrides]:

@@ -42,6 +42,8 @@ class Sweep:
             )
         if not isinstance(self.baseline, Mapping | None):
             raise InputError('baseline is a dict of settings, such as {"train.tasks": "none"}.')
+        if not all(isinstance(point, Mapping) for point in self.start):
+            raise InputError('start is a list of points, such as [{"lorot.weight": 0.1}].')
         for metric in self.objectives:
             if not metric.startswith("val/"):
                 raise InputError(

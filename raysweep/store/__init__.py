@@ -61,6 +61,14 @@ class Store:
         self._save(f"stages/{stage_id}.json", record)
         self.delete_checkpoints(stage_id)
 
+    def digests(self, fingerprint: str) -> bytes:
+        """The content hashes of an image set that some stage has trained on."""
+        return self._read(f"images/{fingerprint}") or b""
+
+    def save_digests(self, fingerprint: str, digests: bytes) -> None:
+        if not self.digests(fingerprint):
+            self._write(f"images/{fingerprint}", digests)
+
     def delete_stage(self, stage_id: str) -> None:
         """Trials keep their results. Whatever needs these weights again will train them again."""
         for suffix in ("json", "safetensors"):

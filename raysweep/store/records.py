@@ -13,6 +13,7 @@ Role = Literal["grid", "search", "finalist", "baseline"]
 class StageRecord:
     curves: dict[str, list[float]]  # one value for each epoch
     epoch: int  # whose weights were kept
+    trained_on: list[str]  # fingerprints of its training images, and of all its forebears'
     watched: str  # names the OOD sets and the score behind the `val/auroc` curve
     seconds: float
     provenance: dict[str, str]
@@ -41,11 +42,12 @@ class Entry:
     """A trial's place in a sweep."""
 
     trial: str
-    stages: list[str]
+    stages: list[str]  # its own last, and any stored one that it starts from first
     role: Role
     settings: dict[str, Value]  # those that the sweep varies
     seed: int
     target: str = ""
+    only_pretrains: bool = False
     status: Status = "waiting"
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
@@ -54,6 +56,7 @@ class Entry:
     # What Optuna's study is rebuilt from: the trial's selection id, its parameters and, if it was
     # pruned, the objectives after each epoch.
     selection: str = ""
+    pruning: str = ""  # names the objectives and the rule under which it ran
     params: dict[str, Any] = field(default_factory=dict)
     history: list[list[float]] = field(default_factory=list)
 
@@ -63,13 +66,15 @@ class SweepRecord:
     name: str
     objectives: dict[str, int]  # metric to +1 if higher is better, or -1
     config: dict[str, Value]
+    keep: int | None = None
     recipe: str = ""
     command: str = ""
+    store_option: str = ""  # what a command needs added to find this store
     fingerprints: dict[str, str] = field(default_factory=dict)  # of each image set of each target
     sizes: dict[str, int] = field(default_factory=dict)  # likewise
     copies: list[str] = field(default_factory=list)  # known datasets that came from elsewhere
     per: list[str] = field(default_factory=list)  # settings whose values are ranked apart
     notes: list[str] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
-    # Suggestions made under other settings or data. They return if those do.
+    # Trials under other settings or data. Their suggestions return if those do.
     shelved: list[Entry] = field(default_factory=list)

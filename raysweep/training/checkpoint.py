@@ -23,6 +23,7 @@ STEPS_BETWEEN_LOOKS = 8
 class Position:
     """With the step's own state, all that training goes on from. Random numbers need no state."""
 
+    watched: str  # names what validation measures, since the curves would not go on under another
     epoch: int = 0
     batch: int = 0
     visits: Tensor | None = None  # this epoch's order, once it is planned
@@ -38,11 +39,12 @@ class Checkpoints:
         self._stage, self._step, self._store = stage, step, store
         self._saved = time.monotonic()
 
-    def resume(self) -> Position:
+    def resume(self, watched: str) -> Position:
         """From the latest checkpoint that can be read, or else from the start."""
         contents = self._store.checkpoints(self._stage.id) if self._store else []
-        if not (states := [state for state in map(_parse, contents) if state]):
-            return Position()
+        states = [state for state in map(_parse, contents) if state]
+        if not (states := [state for state in states if state["position"]["watched"] == watched]):
+            return Position(watched)
         latest = max(states, key=lambda state: state["position"]["saves"])
         self._step.load_state(latest["step"])
         return Position(**latest["position"])

@@ -35,6 +35,7 @@ def train(
     inference: Inference,
     validate: Callable[[], dict[str, float]],
     store: Store | None = None,
+    watched: str = "",
 ) -> Generator[Progress, None, tuple[Curves, int, float]]:
     """Train `inference.network` in place. Returns the curves, the epoch kept and the seconds.
 
@@ -46,7 +47,7 @@ def train(
     run = GraphedStep(step) if schedule.cuda_graph and world.device.type == "cuda" else step
     feed = inference.feed(stage.data.train)
     checkpoints = Checkpoints(stage, step, store)
-    at = checkpoints.resume()
+    at = checkpoints.resume(watched)
     for epoch in range(at.epoch):  # the caller sees every epoch, whenever it was trained
         yield Progress(
             epoch + 1, schedule.epochs, {name: c[epoch] for name, c in at.curves.items()}

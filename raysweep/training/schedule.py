@@ -81,6 +81,7 @@ class Schedule(Augmentation):
 class TrainSettings(Schedule):
     tasks: str = "none"
     objective: str = "erm"
+    largest_batch: Count | None = None
 
 
 class PretrainSettings(Settings):

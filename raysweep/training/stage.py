@@ -17,10 +17,11 @@ from raysweep.hashing import derive_seed, digest
 from raysweep.models import ModelSettings
 from raysweep.models.backbone import Backbone
 from raysweep.models.network import CLASSIFIER, Network
-from raysweep.models.weights import Weights
+from raysweep.models.weights import Weights, serialise
 from raysweep.tasks.base import Site, Task
 from raysweep.tasks.erm import Erm
 from raysweep.training.schedule import Schedule
+from raysweep.usercode import blame
 from raysweep.world import World
 
 # Raise it when the loop, augmentation or a backbone computes something else.
@@ -50,6 +51,17 @@ class Stage:
             self.schedule.oracle and self.data.test and self.data.test.fingerprint,
             self.start and self.start.id,
             (self.seed, self.workers),
+        )
+
+    @property
+    def stored_start(self) -> str:
+        """The id of the stage that it continues from, if any."""
+        return (
+            self.start.stage
+            if isinstance(self.start, Weights)
+            else self.start.id
+            if self.start
+            else ""
         )
 
     @property
@@ -138,9 +150,7 @@ class Stage:
         unused = (task for task in self.tasks if self.is_pretraining and not task.saves_head)
         dropped = tuple(f"heads.{task.head_name}." for task in unused)
         state = network.state_dict()
-        return safetensors.torch.save(
-            {k: t.contiguous() for k, t in state.items() if not k.startswith(dropped)}
-        )
+        return serialise({key: t for key, t in state.items() if not key.startswith(dropped)})
 
     def restore(self, weights: bytes, world: World) -> Inference:
         """The stored network, in float32, which is what reported figures and exports use."""
@@ -173,9 +183,10 @@ def probe(model: ModelSettings, size: int) -> tuple[Backbone, int, int, int]:
     with _seeded("probe"), torch.no_grad():
         try:
             backbone = model.build(size).eval()
-            maps = backbone(torch.zeros(1, 3, size, size))
+            maps = backbone(torch.zeros(2, 3, size, size).to(memory_format=torch.channels_last))
         except (RuntimeError, AssertionError) as error:
-            raise InputError(f"{model.backbone} cannot take data.size={size}: {error}") from None
+            reason = blame(error) or error
+            raise InputError(f"{model.backbone} cannot take data.size={size}: {reason}") from None
         if maps.ndim != 4 or maps.shape[2] != maps.shape[3]:
             raise InputError(
                 f"{model.backbone} must give square maps [B, C, h, w] or vectors [B, D]."

@@ -33,7 +33,13 @@ class CocoReader:
 
     @property
     def files(self) -> list[str]:
-        return [str(path) for file in self.lists for path in (file, self._images_of(file))]
+        places = [self._images_of(file) for file in self.lists]
+        images = (
+            path
+            for place in places
+            for path in (sorted(place.iterdir()) if place.is_dir() else [place])
+        )
+        return [str(path) for path in (*self.lists, *images)]
 
     def samples(self) -> Iterator[Sample]:
         for file, content in zip(self.lists, self._contents, strict=True):
@@ -51,7 +57,7 @@ class CocoReader:
         for content in self._contents:
             by_image = defaultdict(list)
             for annotation in content["annotations"]:
-                by_image[annotation["image_id"]].append(annotation)
+                by_image[annotation["image_id"]].append({"iscrowd": 0} | annotation)
             images += content["images"]
             objects += [by_image[image["id"]] for image in content["images"]]
         fingerprint = digest([file.read_bytes() for file in self.lists])

@@ -5,16 +5,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from raysweep.data.readers.base import SPLITS, Listing, Sample, is_image, split_in_name
+from raysweep.data.readers.base import IMAGE_SUFFIXES, SPLITS, Listing, Sample, split_in_name
 from raysweep.data.readers.text import read_text, resolve
 from raysweep.errors import InputError
 
-LINE = re.compile(r"(.*\S)\s+(-?\d+)")
+LINE = re.compile(rf"(.+\.(?:{'|'.join(sorted(IMAGE_SUFFIXES))}))(?:\s+(.+))?", re.IGNORECASE)
 
 
 def is_list(file: Path) -> bool:
-    lines = (line.strip() for line in read_text(file).splitlines()[:20])
-    return any((match := LINE.fullmatch(line)) and is_image(match[1]) for line in lines)
+    """Bare paths count only under a split's name, and then their folders are their classes."""
+    matches = (LINE.fullmatch(line.strip()) for line in read_text(file).splitlines()[:20])
+    return any(match and (match[2] or split_in_name(file)) for match in matches)
 
 
 def read_lists(files: Sequence[Path], folders: Sequence[Path]) -> Listing:
@@ -34,14 +35,19 @@ def read_lists(files: Sequence[Path], folders: Sequence[Path]) -> Listing:
     # Folder names make better class names than numbers, where each number has one folder.
     pairs = [{(n, _folder(path)) for path, n in labels.items()} for labels in listed.values()]
     named = all(len(own) == len(dict(own)) == len({name for _, name in own}) for own in pairs)
-    numbers = {number for own in pairs for number, _ in own if number >= 0}
+    texts = {label for own in pairs for label, _ in own}
+    numbers = {int(text) for text in texts if text.isdecimal()}
     named = named and len({name for own in pairs for _, name in own}) <= len(numbers)
     if numbers:
         layout += f", labels counted from {1 if min(numbers) > 0 else 0}"
 
     samples = [
         Sample(
-            path, path, "" if n < 0 else _folder(path) if named else str(n), domains[file], split
+            path,
+            path,
+            "" if n == "-1" else _folder(path) if named or not n else n,
+            domains[file],
+            split,
         )
         for file, labels in listed.items()
         for split in [split_in_name(file)]
@@ -50,12 +56,12 @@ def read_lists(files: Sequence[Path], folders: Sequence[Path]) -> Listing:
     return Listing(layout, samples, [str(file) for file in files])
 
 
-def _read(file: Path, folders: Sequence[Path]) -> dict[str, int]:
+def _read(file: Path, folders: Sequence[Path]) -> dict[str, str]:
     names, labels = [], []
     for number, line in enumerate(read_text(file).splitlines(), 1):
         if match := LINE.fullmatch(line := line.strip()):
             names.append(match[1])
-            labels.append(int(match[2]))
+            labels.append(match[2] or "")
         elif line and not line.startswith("#"):
             raise InputError(f"{file}, line {number}: expected `path label`, not {line[:80]!r}.")
     return dict(zip(resolve(names, file, folders), labels, strict=True))

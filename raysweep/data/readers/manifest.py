@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Sequence
 from itertools import islice
@@ -22,7 +23,7 @@ ROWS_ABOVE_HEADER = 30
 
 
 def is_manifest(file: Path) -> bool:
-    return "label" in _header(read_text(file))[2]
+    return len(_header(read_text(file))[2]) > 1
 
 
 def read_manifests(files: Sequence[Path], folders: Sequence[Path]) -> Listing:
@@ -56,6 +57,12 @@ def _read(file: Path, folders: Sequence[Path]) -> list[Sample]:
         raise InputError(f"{file}, line {rows.line_num}: {error}.") from None
     paths = resolve([record.pop("path") for record in records], file, folders)
     defaults = {"split": split_in_name(file)}
+    if "label" not in columns:  # the images' folders are their classes, if there are several
+        parents = [os.path.basename(os.path.dirname(path)) for path in paths]
+        if len(set(parents)) > 1:
+            records = [
+                record | {"label": name} for record, name in zip(records, parents, strict=True)
+            ]
     return [
         Sample(path, path, **defaults | record) for path, record in zip(paths, records, strict=True)
     ]

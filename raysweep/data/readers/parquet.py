@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,17 +33,24 @@ def _read(path: Path) -> Iterator[Sample]:
     file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
     schema = file.schema_arrow
     image = _image_column(schema, path)
-    label = next((name for name in LABEL_COLUMNS if name in schema.names), "")
+    names = {name.lower(): name for name in schema.names}
+    label = next((name for name in LABEL_COLUMNS if name in names), "")
     wanted = {"label": label, "domain": "domain", "split": "split", "group": "group"}
-    columns = {role: name for role, name in wanted.items() if name in schema.names}
-    file_split = split_in_name(path) or SPLITS.get(path.parent.name.lower(), "")
+    columns = {role: names[name] for role, name in wanted.items() if name in names}
+    for name in columns.values():
+        if pa.types.is_nested(schema.field(name).type):
+            raise InputError(f"{path}: each image needs one {name}, but this column holds lists.")
+    # Partitioned datasets keep columns in their folders' names, as in `split=test`.
+    folders = dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
+    roles = {**dict.fromkeys(LABEL_COLUMNS, "label"), **{role: role for role in wanted}}
+    defaults = {"split": split_in_name(path) or SPLITS.get(path.parent.name.lower(), "")}
+    defaults |= {roles[k.lower()]: unquote(v) for k, v in folders.items() if k.lower() in roles}
 
     row = 0
     for batch in file.iter_batches(256, columns=[image, *columns.values()]):
         texts = {role: _texts(batch[name], schema, name) for role, name in columns.items()}
         for offset, stored in enumerate(batch[image].to_pylist()):
-            fields = {role: values[offset] for role, values in texts.items()}
-            fields.setdefault("split", file_split)
+            fields = defaults | {role: values[offset] for role, values in texts.items()}
             content = stored["bytes"] if isinstance(stored, dict) else stored
             yield Sample(f"{path}, row {row}", content or b"", **fields)
             row += 1

@@ -54,7 +54,9 @@ class Scene:
         from pycocotools import mask
 
         def decoded(outline: Any) -> np.ndarray:
-            if isinstance(outline, list):
+            if isinstance(outline, dict) and isinstance(outline["counts"], list):
+                outline = mask.frPyObjects(outline, self.image["height"], self.image["width"])
+            elif isinstance(outline, list):
                 outline = mask.merge(
                     mask.frPyObjects(outline, self.image["height"], self.image["width"])
                 )

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raysweep.errors import InputError
 from raysweep.models.backbone import full_precision
 from raysweep.settings import Count
 from raysweep.tasks.base import Features, Site
@@ -30,6 +31,12 @@ class Solo(Detector):
     short_sides: Sides = (352, 384, 416, 448, 480, 512)
     test_side: Count = 448
     longest_side: Count = 768
+
+    def check(self, site: Site) -> None:
+        super().check(site)
+        objects = site.train.annotations.objects if site.train.annotations else []
+        if not all(own.get("segmentation") for image in objects for own in image):
+            raise InputError("solov2 needs every object's segmentation. For boxes use retinanet.")
 
     def head(self, site: Site) -> nn.Module:
         return SoloHead(
