@@ -132,7 +132,7 @@ def test_each_departure_from_the_paper_is_a_reason():
     changes = {"data.ood": "svhn", "train.epochs": 5, "data.val_fraction": 0.1, "data.limit": 9}
     reasons = "; ".join(papers("lorot_pooling", changes, copies=["cifar10"])[1].differences)
     assert all(
-        words in reasons for words in (*changes, "train.epochs is 5, not 100", "cifar10 is a copy")
+        words in reasons for words in (*changes, "train.epochs is 5, not 100", "cifar10: a copy")
     )
 
 

@@ -110,9 +110,14 @@ def _digest_files(paths: list[str]) -> bytes:
     return b"".join(digests)
 
 
+def _tidy(name: str) -> str:
+    """Without control characters or stray spaces, and with accents in one form."""
+    return unicodedata.normalize("NFC", re.sub(r"[\s\x00-\x1f]+", " ", name).strip())
+
+
 def _key(name: str) -> str:
     """Equal for names that people read as the same. Single letters keep their case."""
-    name = unicodedata.normalize("NFC", name.strip())
+    name = unicodedata.normalize("NFKC", _tidy(name))
     return name.casefold() if len(name) > 1 else name
 
 
@@ -122,6 +127,6 @@ def _column(codebook: dict[str, int], codes: np.ndarray) -> Column:
     spellings = {_key(text): text for text in sorted(codebook, key=lambda text: (uses[text], text))}
     keys = sorted(spellings, key=lambda key: (re.sub(r"\d+", lambda n: n[0].zfill(20), key), key))
     ranks = {key: rank for rank, key in enumerate(keys)}
-    names = [unicodedata.normalize("NFC", spellings[key].strip()) for key in keys]
+    names = [_tidy(spellings[key]) for key in keys]
     recoded = np.array([ranks[_key(text)] for text in codebook], np.int32)
     return Column(np.array(names, str), recoded[codes])

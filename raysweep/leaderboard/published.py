@@ -47,16 +47,21 @@ def _differences(
         for key, value in _file()["protocol"][name].items()
     }
     differences = [
-        f"{key} is {short(config[key])}, not {wanted}"
+        f"{key} is {short(config[key])}, not {_in_words(wanted)}"
         for key, wanted in protocol.items()
         if key in config and not _agrees(config[key], wanted)
     ]
-    differences += [f"{name} is a copy, not the checksummed download" for name in sweep.copies]
+    if sweep.copies:
+        differences.append(f"{', '.join(sweep.copies)}: a copy, not the checksummed download")
     if (targets := table.get("targets")) and len(
         {entry.target for entry in row.entries}
     ) != targets:
         differences.append(f"the paper's mean is over {targets} targets")
     return differences
+
+
+def _in_words(wanted: Value) -> str:
+    return " or ".join("unset" if own == "none" else own for own in str(wanted).split("|"))
 
 
 def _agrees(ours: Value, wanted: Value) -> bool:

@@ -89,9 +89,11 @@ def _in_words(gain: Gain, candidates: int) -> str:
         reason = "one seed gives" if gain.seeds < 2 else "seeds that all agree exactly give"
         return f"inconclusive, {gain.mean:+.1f}; {reason} no interval. Raise --seeds."
     allowing = f", allowing for {candidates} candidates" if candidates > 1 else ""
+    # No difference of percentages lies beyond ±100.
+    low, high = max(-100, gain.mean - gain.margin), min(100, gain.mean + gain.margin)
     return (
-        f"{gain.word}, {gain.mean:+.1f} (95% interval {gain.mean - gain.margin:+.1f} to "
-        f"{gain.mean + gain.margin:+.1f}, paired over {gain.seeds} seeds{allowing})"
+        f"{gain.word}, {gain.mean:+.1f} (95% interval {low:+.1f} to {high:+.1f}, "
+        f"paired over {gain.seeds} seeds{allowing})"
     )
 
 

@@ -47,7 +47,7 @@ def _headline(board: Leaderboard) -> str:
 
 
 def _by_setting(board: Leaderboard, rows: list[Row], keys: list[str], metric: str) -> Plot:
-    figure, grid = panels(len(keys), size=(3.3, 2.9))
+    figure, grid = panels(len(keys), size=(3.6, 3.3))
     for axes, key in zip(grid, keys, strict=True):
         own = [row for row in rows if key in row.config]
         scores = [[*row.by_seed[metric].values()] for row in own]
@@ -63,7 +63,7 @@ def _by_setting(board: Leaderboard, rows: list[Row], keys: list[str], metric: st
         figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center")
     caption = (
         f"{metric} against each varied setting. A dot is one seed of one configuration. Bars and "
-        "bands span one standard deviation; a searched number's is a Gaussian process's."
+        "bands span one standard deviation; for a searched number, a Gaussian process's."
     )
     return Plot("settings", caption, figure)
 

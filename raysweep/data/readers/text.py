@@ -1,6 +1,7 @@
 """What lists and manifests share: reading their text, and finding the images that they name."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,4 +29,15 @@ def resolve(names: Sequence[str], file: Path, folders: Sequence[Path]) -> list[s
     bases = [file.parent, *folders]
     base = max(bases, key=lambda base: sum((base / name).is_file() for name in probes))
     start = f"{base}{os.sep}"
-    return [os.path.normpath(name if os.path.isabs(name) else start + name) for name in names]
+    return [
+        _as_stored(os.path.normpath(name if os.path.isabs(name) else start + name))
+        for name in names
+    ]
+
+
+def _as_stored(path: str) -> str:
+    """macOS writes an accent apart from its letter, and other systems write them as one."""
+    if path.isascii():
+        return path
+    forms = (path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD")))  # type: ignore[arg-type]
+    return next(filter(os.path.exists, forms), path)
