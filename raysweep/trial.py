@@ -166,7 +166,10 @@ class Trial:
             for attack in self.config.eval.attacks:
                 radius = self.config.eval.attack_radius
                 record.metrics[f"test/{attack}"] = robust_accuracy(inference, test, attack, radius)
-        record.metrics |= {n: max(c) for n, c in trained.curves.items() if n.startswith("oracle/")}
+        for name in (name for name in trained.curves if name.startswith("oracle/")):
+            # The kept epoch has just been scored again in float32, which may be a shade higher.
+            kept = name.replace("oracle/", "test/" if name.count("/") == 1 else "domain/", 1)
+            record.metrics[name] = max(*trained.curves[name], record.metrics[kept])
         if stage.schedule.keep == "best":
             record.metrics["train/epoch"] = trained.epoch
         return record

@@ -240,3 +240,10 @@ def test_a_pin_picks_the_grids_that_have_its_value(library, store):
     grids = [{"train.lr": 0.1, "lorot.variant": "e"}, {"train.lr": 0.2, "lorot.variant": "i"}]
     (job,) = simulate(agenda_for(library, store, grids, pins={"train.lr": "0.10"}, seeds=1))
     assert job.config.effective()["lorot.variant"] == "e"
+
+
+def test_a_pin_drops_no_grid_for_a_setting_that_only_some_fix(library, store):
+    grids = [{"lorot.variant": "e"}, {"lorot.variant": "i", "train.epochs": 36}]
+    assert (
+        len(simulate(agenda_for(library, store, grids, pins={"train.epochs": "2"}, seeds=1))) == 2
+    )

@@ -128,6 +128,10 @@ def test_the_papers_own_grids_are_comparable(name, expected):
     ]
 
 
+def test_a_method_without_a_checked_figure_shows_none():
+    assert [bool(paper) for paper in papers("ood_baselines")] == [True] + [False] * 5 + [True] * 2
+
+
 def test_each_departure_from_the_paper_is_a_reason():
     changes = {"data.ood": "svhn", "train.epochs": 5, "data.val_fraction": 0.1, "data.limit": 9}
     reasons = "; ".join(papers("lorot_pooling", changes, copies=["cifar10"])[1].differences)

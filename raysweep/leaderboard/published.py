@@ -25,6 +25,9 @@ def published(row: Row, sweep: SweepRecord) -> Published | None:
     if not tables or row.role == "selected":
         return None
     config = sweep.config | row.config
+    # Another objective is another method, not a variation of the published one.
+    if config.get("train.objective") not in ("erm", "none"):
+        tables = [table for table in tables if "train.objective" in table["keys"]]
     for table in sorted(tables, key=lambda table: table["keys"][-1] not in row.config):
         count = len(table["keys"])
         for line in table["rows"]:

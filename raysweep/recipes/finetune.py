@@ -17,7 +17,7 @@ def finetune() -> Config:
             "train.batch_size": 32,
             "train.largest_batch": 96,
             "train.optimizer": "adamw",
-            "train.lr": 3e-4,
+            "train.lr": 1e-3,
             "train.weight_decay": 0.01,
             "train.lr_decay": "cosine",
             "train.warmup": 0.05,

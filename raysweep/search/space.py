@@ -77,8 +77,9 @@ def interpret(space: Any, pins: Overrides) -> Grid | Search:
             "Use tune.choice in place of tune.grid_search, or make every key a grid."
         )
     # A pin chooses among grids that are each for one value of it, such as one for each dataset.
-    chosen = [p for p in parts if all(_allows(p.get(key), value) for key, value in pins.items())]
-    parts = chosen or parts
+    for key, pin in pins.items():
+        if all(key in part and not _is_axis(part[key]) for part in parts):
+            parts = [part for part in parts if _is_same(part[key], pin)] or parts
     parts = [{key: value for key, value in part.items() if key not in pins} for part in parts]
     if sampled.difference(pins):
         return _search(parts[0])
@@ -89,11 +90,11 @@ def _is_axis(value: object) -> bool:
     return isinstance(value, Mapping) and "grid_search" in value
 
 
-def _allows(value: object, pin: object) -> bool:
+def _is_same(value: object, pin: object) -> bool:
     spellings = {str(plain(own)).strip().lower() for own in (value, pin)}
     with suppress(ValueError):  # pins are text, so 0.10 must match 0.1
         spellings = {str(float(text)) for text in spellings}
-    return value is None or _is_axis(value) or len(spellings) == 1
+    return len(spellings) == 1
 
 
 def _cells(grid: Overrides) -> list[Overrides]:

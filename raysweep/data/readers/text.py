@@ -39,5 +39,5 @@ def _as_stored(path: str) -> str:
     """macOS writes an accent apart from its letter, and other systems write them as one."""
     if path.isascii():
         return path
-    forms = (path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD")))  # type: ignore[arg-type]
+    forms = (path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD")))
     return next(filter(os.path.exists, forms), path)
