@@ -28,6 +28,6 @@ sweep = Sweep(
     space=[pacs | tasks, vlcs | tasks],
     baseline={"pretrain.tasks": "supervised"},
     maximize="val/accuracy",
-    per=["data.source", "data.domains"],
+    per=["data.source", "data.domains", "data.target"],
     seeds=3,
 )

@@ -8,7 +8,7 @@ from ray import tune
 
 from raysweep import Sweep
 from raysweep.data.library import Library
-from raysweep.errors import Diverged
+from raysweep.errors import Diverged, InputError
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.table import tabulate
 from raysweep.search.agenda import Agenda
@@ -224,3 +224,17 @@ def test_targets_in_a_grid_are_folds_of_one_row(library, store):
         by_target,
     )
     assert [len(row.entries) for row in Leaderboard.of(store.sweep()).rows] == [2, 2, 2]
+
+
+def test_a_baseline_is_tested_on_its_rows_images(library, store):
+    weights = {"lorot.weight": tune.grid_search([0.1, 0.2])}
+    grids = [
+        {"data.domains": "north", **weights},
+        {"data.domains": "west", "data.target_part": "test", **weights},
+    ]
+    agenda = agenda_for(
+        library, store, grids, EAST, per="data.domains", seeds=1, baseline={"train.tasks": "none"}
+    )
+    assert [len(trial.data.test) for trial in agenda.waiting_trials()] == [30, 3, 30, 30, 3, 3]
+    with pytest.raises(InputError, match="must have the same test images"):
+        agenda_for(library, store, grids, EAST)

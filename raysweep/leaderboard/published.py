@@ -24,7 +24,7 @@ def published(row: Row, sweep: SweepRecord) -> Published | None:
     tables = [table for table in _tables() if sweep.recipe in table["recipes"]]
     if not tables or row.role == "selected":
         return None
-    config = sweep.config | row.config
+    config, targets = sweep.config | row.config, sorted({entry.target for entry in row.entries})
     # Another objective is another method, not a variation of the published one.
     if config.get("train.objective") not in ("erm", "none"):
         tables = [table for table in tables if "train.objective" in table["keys"]]
@@ -37,12 +37,16 @@ def published(row: Row, sweep: SweepRecord) -> Published | None:
             ):
                 figures = zip(table["metrics"], line[count:], strict=True)
                 metrics = {name: value for name, value in figures if value != ""}
-                return Published(table["source"], metrics, _differences(table, row, config, sweep))
+                if 0 < len(targets) < table.get("targets", 0):  # the mean would be over others
+                    names = (f"oracle/{target}/accuracy" for target in targets)
+                    metrics = {name: metrics[name] for name in names if name in metrics}
+                differences = _differences(table, config, sweep)
+                return Published(table["source"], metrics, differences) if metrics else None
     return None
 
 
 def _differences(
-    table: Mapping[str, Any], row: Row, config: Mapping[str, Value], sweep: SweepRecord
+    table: Mapping[str, Any], config: Mapping[str, Value], sweep: SweepRecord
 ) -> list[str]:
     protocol = {
         key: value
@@ -56,10 +60,6 @@ def _differences(
     ]
     if sweep.copies:
         differences.append(f"{', '.join(sweep.copies)}: a copy, not the checksummed download")
-    if (targets := table.get("targets")) and len(
-        {entry.target for entry in row.entries}
-    ) != targets:
-        differences.append(f"the paper's mean is over {targets} targets")
     return differences
 
 

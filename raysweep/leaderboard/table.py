@@ -128,7 +128,8 @@ def _about_papers(papers: Iterable[Published]) -> list[str]:
         lines.append(f"published is {next(iter(paper.metrics))} in {paper.source}.")
         differences += paper.differences
     if differences:
-        lines.append(f"! is not comparable: {'; '.join(dict.fromkeys(differences))}.")
+        one_for_each_setting = {text.partition(" is ")[0]: text for text in differences}
+        lines.append(f"! is not comparable: {'; '.join(one_for_each_setting.values())}.")
     return list(dict.fromkeys(lines))
 
 

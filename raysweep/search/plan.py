@@ -110,10 +110,7 @@ class Plan:
         cells = self.space.cells if isinstance(self.space, Grid) else []
         rows: list[tuple[Role, Overrides]] = []
         if self.sweep.baseline is not None:
-            # Each separate ranking has its own baseline, on that ranking's data.
-            apart = (*self.sweep.ranked_apart, "data.target")
-            shared = [{key: cell[key] for key in apart if key in cell} for cell in cells] or [{}]
-            rows += [("baseline", {**own, **self.sweep.baseline}) for own in shared]
+            rows += [("baseline", {**own, **self.sweep.baseline}) for own in self._protocols()]
         rows += [("grid", cell) for cell in cells]
         planned: dict[str, Planned] = {}
         for role, overrides in rows:
@@ -121,6 +118,18 @@ class Plan:
                 for entry, trial in self.on_every_seed(role, overrides, target):
                     planned.setdefault(trial.id, (entry, trial))
         return list(planned.values())
+
+    def _protocols(self) -> list[Overrides]:
+        """For each ranking and target, the settings that all its rows share, and so its baseline."""
+        if isinstance(self.space, Search):
+            return [self.space.constants]
+        shared: dict[str, dict[str, object]] = {}
+        for cell, constants in zip(self.space.cells, self.space.constants, strict=True):
+            apart = {k: cell[k] for k in (*self.sweep.ranked_apart, "data.target") if k in cell}
+            own = {**constants, **apart}
+            earlier = shared.setdefault(str(apart), own)
+            shared[str(apart)] = {k: v for k, v in earlier.items() if k in own and own[k] == v}
+        return list(shared.values()) or [{}]
 
     @cached_property
     def examples(self) -> list[Trial]:
@@ -130,13 +139,17 @@ class Plan:
         points = [*self.start, *self.space.extremes, *self.space.random_points(20, seed=0)]
         return [self.searched(point, target)[1] for point in points for target in self.targets]
 
-    def blank_record(self) -> SweepRecord:
-        """The sweep's protocol, with no entries yet."""
-        sets: dict[str, ImageSet] = {}
+    def _by_fold(self) -> Iterator[tuple[list[str], Trial]]:
+        """Each trial known beforehand, with the names of its ranking and its target."""
         for trial in (*self.examples, *(trial for _, trial in self.fixed)):
             effective = trial.config.effective()
             fold = [short(effective.get(key)) for key in self.sweep.ranked_apart]
-            fold += self.library.targets(trial.config.data) if trial.config.train_tasks() else []
+            yield [*fold, *filter(None, self.targets_of(trial.config))], trial
+
+    def blank_record(self) -> SweepRecord:
+        """The sweep's protocol, with no entries yet."""
+        sets: dict[str, ImageSet] = {}
+        for fold, trial in self._by_fold():
             for name, images in trial.data.sets().items():
                 sets.setdefault(", ".join([*fold, name]), images)
         return SweepRecord(
@@ -175,7 +188,14 @@ class Plan:
                 )
         if strangers := set(self.sweep.ranked_apart).difference(self.base.effective()):
             raise unknown("setting in `per`,", strangers.pop(), self.base.effective())
-        for trial in (*self.examples, *(trial for _, trial in self.fixed)):
+        tested: dict[str, bytes] = {}
+        for fold, trial in self._by_fold():
+            images = trial.data.test.digests.tobytes() if trial.data.test else b""
+            if self.sweep.objectives and tested.setdefault(str(fold), images) != images:
+                raise InputError(
+                    "Rows that are ranked together must have the same test images. "
+                    'Name the data setting that varies in `per`, as in per="data.source".'
+                )
             available = validation_names(trial.stages[-1])
             if missing := set(self.sweep.objectives).difference(available):
                 raise InputError(

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -23,6 +23,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 @dataclass(frozen=True)
 class Grid:
     cells: list[Overrides]
+    constants: list[Overrides]  # for each cell, the part that its grid does not vary
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Search:
     function: Callable[[BaseTrial], Overrides | None]
     # Points that between them touch every bound and choice, where those are known beforehand.
     extremes: Sequence[Overrides] = ()
+    constants: Overrides = field(default_factory=dict)
 
     def draw(self, trial: BaseTrial) -> Overrides:
         """The settings that a function returns, or if it returns none, those that it suggests."""
@@ -83,7 +85,11 @@ def interpret(space: Any, pins: Overrides) -> Grid | Search:
     parts = [{key: value for key, value in part.items() if key not in pins} for part in parts]
     if sampled.difference(pins):
         return _search(parts[0])
-    return Grid([cell for part in parts for cell in _cells(part)])
+    cells = [(cell, part) for part in parts for cell in _cells(part)]
+    constants: list[Overrides] = [
+        {k: v for k, v in part.items() if not _is_axis(v)} for _, part in cells
+    ]
+    return Grid([cell for cell, _ in cells], constants)
 
 
 def _is_axis(value: object) -> bool:
@@ -116,7 +122,7 @@ def _search(space: Overrides) -> Search:
     ends: dict[str, Any] = {key: _ends(kind) for key, kind in distributions.items()}
     first = {key: values[0] for key, values in ends.items()}
     extremes = [first | {key: value} for key, values in ends.items() for value in values]
-    return Search(suggest_all, extremes)
+    return Search(suggest_all, extremes, constants)
 
 
 def _distribution(key: str, domain: Any) -> BaseDistribution:
