@@ -120,7 +120,7 @@ class Plan:
         return list(planned.values())
 
     def _protocols(self) -> list[Overrides]:
-        """For each ranking and target, the settings that all its rows share, and so its baseline."""
+        """For each ranking and target, the settings that its rows and its baseline share."""
         if isinstance(self.space, Search):
             return [self.space.constants]
         shared: dict[str, dict[str, object]] = {}
