@@ -14,6 +14,7 @@ from raysweep.errors import Diverged
 from raysweep.models import BACKBONES
 from raysweep.tasks.base import Batch
 from raysweep.training import order
+from raysweep.training.hardware import mend_cpu_bf16
 from raysweep.training.step import Step
 from raysweep.trial import Trial
 from raysweep.world import World
@@ -223,3 +224,15 @@ def test_on_real_images_the_scores_point_the_right_way(real_data, store):
     metrics = run(config, Library(real_data), store).metrics
     assert metrics["test/accuracy"] > 35
     assert min(metrics[f"ood/cifar100/{score}auroc"] for score in ("", "msp/", "energy/")) > 53
+
+
+@pytest.mark.parametrize("height", [1, 3])
+def test_bf16_gradients_are_right_on_a_map_one_pixel_wide(height):
+    layer = torch.nn.Conv2d(64, 64, 3, 2, 1).to(memory_format=torch.channels_last)
+    maps = torch.randn(4, 64, height, 1).to(memory_format=torch.channels_last)
+    expected = torch.autograd.grad(layer(maps).sum(), layer.weight)
+    mend_cpu_bf16(layer)
+    for _ in range(5):
+        with torch.autocast("cpu", torch.bfloat16):
+            actual = torch.autograd.grad(layer(maps).sum(), layer.weight)
+        torch.testing.assert_close(actual, expected, atol=0.1, rtol=0.05)

@@ -56,7 +56,7 @@ class Backbone(nn.Module):
         convolutions = (module for module in self.modules() if isinstance(module, nn.Conv2d))
         with ExitStack() as hooks:
             for convolution in convolutions:
-                hooks.enter_context(convolution.register_forward_pre_hook(note))
+                hooks.enter_context(convolution.register_forward_pre_hook(note, prepend=True))
             last = self(images)
         return [*(maps for side, maps in by_side.items() if side > last.shape[-1]), last][-4:]
 

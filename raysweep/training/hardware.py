@@ -4,6 +4,8 @@ import ctypes
 import platform
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -25,3 +27,22 @@ def tune_for(device: torch.device) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def mend_cpu_bf16(network: nn.Module) -> None:
+    """oneDNN's bf16 gradient is garbage where a strided convolution meets a map one pixel wide.
+
+    A column of zeros avoids that, and is what the convolution's own padding would have read.
+    """
+
+    def widen(convolution: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        return F.pad(inputs[0], (0, 1)) if inputs[0].shape[-1] == 1 else None
+
+    for layer in network.modules():
+        if (
+            isinstance(layer, nn.Conv2d)
+            and layer.stride[1] > 1
+            and layer.kernel_size[1] % 2
+            and layer.padding[1]
+        ):
+            layer.register_forward_pre_hook(widen)
