@@ -22,7 +22,7 @@ from raysweep.report.model_plots import grad_cam
 from raysweep.search.agenda import Agenda
 from raysweep.search.plan import Plan
 from raysweep.store import Store
-from raysweep.tracking import connect
+from raysweep.tracking import connect, tracking_uri
 from raysweep.tracking.catch_up import CatchUp
 from tests.support import CPU, encode, mlflow_runs, raysweep, run, toy
 from tests.test_layouts import put
@@ -212,7 +212,7 @@ def test_predict_and_onnx_runtime_reproduce_the_test_accuracy(
     assert {key.split(".")[1] for key in saved if key.startswith("heads.")} == {"classifier"}
 
 
-def test_a_sweep_exports_its_winner_as_an_mlflow_model(swept, tmp_path, capsys):
+def test_a_sweep_exports_its_winner_as_an_mlflow_model(swept, tmp_path, capsys, monkeypatch):
     import mlflow.pyfunc
 
     export_model(swept, NAME, False, None, tmp_path)
@@ -220,6 +220,7 @@ def test_a_sweep_exports_its_winner_as_an_mlflow_model(swept, tmp_path, capsys):
     assert json.loads((tmp_path / "model.json").read_text())["trial"] in {
         e.trial for e in winner.entries
     }
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(swept))
     model = mlflow.pyfunc.load_model(capsys.readouterr().err.split()[-1])
     assert model.predict(np.zeros((5, 3, 16, 16), np.float32))["logits"].shape == (5, 3)
 

@@ -1,9 +1,11 @@
 """The unit of work that a device is given, and the driver's view of it."""
 
+import sys
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from raysweep.config import Config
 from raysweep.data.library import Library
@@ -35,6 +37,9 @@ class Job:
         return cls(trial.config, trial.id, number, 1 if store.stage(stage.id) else stage.workers)
 
     def plan(self, library: Library, store: Store) -> Trial:
+        # For modules beside the sweep file that the user's code imports only when it runs.
+        if self.config.origin and (folder := str(Path(self.config.origin).parent)) not in sys.path:
+            sys.path.append(folder)
         trial = Trial.plan(self.config, library, store)
         if trial.id != self.trial:
             raise InputError("the data or the code is not the same as when the driver checked it")

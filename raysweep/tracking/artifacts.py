@@ -1,6 +1,8 @@
 """Reports and exported models in MLflow."""
 
+import os
 from pathlib import Path
+from unittest.mock import patch
 
 from raysweep.store import Store
 from raysweep.store.records import TrialRecord
@@ -22,8 +24,10 @@ def log_model(store: Store, experiment_name: str, record: TrialRecord, folder: P
 
     experiment = Experiment(store, experiment_name)
     experiment.write(Snapshot(record.id, record))
-    mlflow.set_tracking_uri(tracking_uri(store))
-    with mlflow.start_run(experiment.runs[record.id].id, experiment.id):
+    with (
+        patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking_uri(store)),
+        mlflow.start_run(experiment.runs[record.id].id, experiment.id),
+    ):
         model = mlflow.onnx.log_model(
             onnx.load(folder / "model.onnx"),
             name="classifier",
