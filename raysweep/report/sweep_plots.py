@@ -216,10 +216,10 @@ def _bars(board: Leaderboard, objective: str) -> Iterator[Plot]:
         metric = "test/accuracy" if "test/accuracy" in all_metrics(board) else objective
         groups = ["\n".join(map(short, section.shared.values())) for section in sections]
         cells = [
-            {row_name(row, [*per, "data.target"]): row.metrics.get(metric) for row in s.rows}
+            {row_name(row, _constants(s.rows)): row.metrics.get(metric) for row in s.rows}
             for s in sections
         ]
-        name, label = "groups", " and ".join(per)
+        name, label = "groups", ", ".join(per)
     else:
         domains = [name for name in shown_metrics(board) if name.startswith("domain/")]
         whole = [row for row in board.rows if set(domains) <= row.metrics.keys()]
@@ -242,6 +242,15 @@ def _bars(board: Leaderboard, objective: str) -> Iterator[Plot]:
     yield Plot(
         name, f"The leading rows for each {label}, with one standard deviation over seeds.", figure
     )
+
+
+def _constants(rows: list[Row]) -> list[str]:
+    """The settings that do not tell these rows apart."""
+    return [
+        key
+        for key, value in rows[0].config.items()
+        if all(row.config.get(key) == value for row in rows)
+    ]
 
 
 def _mean_and_spread(values: Any) -> tuple[float, float]:
