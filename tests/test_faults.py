@@ -20,7 +20,7 @@ from tests.test_commands import write_sweep
 pytestmark = pytest.mark.slow
 
 WEIGHTS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
-LONG = {"train.epochs": 90, "train.checkpoint_seconds": 0.3}
+LONG = {"train.epochs": 140, "train.checkpoint_seconds": 0.3}
 QUICK_TO_NOTICE = {
     "health_check_initial_delay_ms": 1000,
     "health_check_period_ms": 500,
