@@ -87,11 +87,17 @@ class Bucket:
         return cache_folder() / "buckets" / digest(self.location)
 
     def read(self, name: str) -> bytes | None:
-        try:
-            with self._system.open_input_stream(self._path(name), compression=None) as file:
-                return file.read()
-        except FileNotFoundError:
-            return None
+        # Arrow asks for an object's size, then for that many bytes. If a longer one replaces it
+        # in between, they are only its start.
+        path = self._path(name)
+        while True:
+            try:
+                with self._system.open_input_stream(path, compression=None) as file:
+                    content = file.read()
+            except FileNotFoundError:
+                return None
+            if len(content) == self._system.get_file_info(path).size:
+                return content
 
     def write(self, name: str, content: bytes) -> None:
         with self._system.open_output_stream(self._path(name), compression=None) as file:
