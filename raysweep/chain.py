@@ -85,10 +85,8 @@ def _earlier_recipe(config: Config) -> Config:
     own = config.pretrain
     if own.recipe not in RECIPES:
         raise unknown("pretrain.recipe", str(own.recipe), RECIPES)
-    chosen = {f"train.{key}": value for key, value in own.chosen().items()}
-    chosen |= {
-        f"train.{key}": getattr(config.train, key) for key in ("precision", "checkpoint_seconds")
-    }
+    schedule = own.chosen() | config.train.execution()
+    chosen = {f"train.{key}": value for key, value in schedule.items()}
     chosen |= {
         "data.source": own.source,
         "data.limit": own.limit or config.data.limit,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from raysweep.data.library import Library
 from raysweep.data.settings import DataSettings
 from raysweep.errors import InputError, unknown
 from raysweep.evaluation.attacks import EvalSettings
@@ -68,6 +69,15 @@ class Config:
             values["train"] = {key: values["train"][key] for key in ("objective", "precision")}
             del values["ood"], values["eval"]
         return _flatten(values)
+
+    @property
+    def source(self) -> str:
+        """The data of the last stage."""
+        return self.data.source if self.train_tasks() else self.pretrain.source
+
+    def targets(self, library: Library) -> list[str]:
+        """The domains to hold out in turn."""
+        return library.targets(self.data) if self.train_tasks() else []
 
     def pretrain_tasks(self) -> list[tuple[Task, ...]]:
         """The tasks of each pretraining stage."""

@@ -11,6 +11,8 @@ from platformdirs import user_cache_path
 from raysweep.errors import InputError, redact
 from raysweep.hashing import digest
 
+DEFAULT_STORE, DEFAULT_DATA_ROOT = "runs", "data"
+
 
 class Stored(NamedTuple):
     name: str  # relative to the folder that was listed
@@ -40,6 +42,9 @@ class Folder:
             return (self.local / name).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def has(self, name: str) -> bool:
+        return (self.local / name).is_file()
 
     def write(self, name: str, content: bytes) -> None:
         path = self.local / name
@@ -98,6 +103,9 @@ class Bucket:
                 return None
             if len(content) == self._system.get_file_info(path).size:
                 return content
+
+    def has(self, name: str) -> bool:
+        return self._system.get_file_info(self._path(name)).is_file
 
     def write(self, name: str, content: bytes) -> None:
         with self._system.open_output_stream(self._path(name), compression=None) as file:

@@ -17,7 +17,6 @@ from raysweep.provenance import code_version
 from raysweep.store import Store
 from raysweep.store.records import StageRecord, Status, TrialRecord
 from raysweep.training.checkpoint import Curves
-from raysweep.training.hardware import uses_bf16
 from raysweep.training.loop import Progress, train
 from raysweep.training.stage import Stage
 from raysweep.training.validation import after_epoch, own_metrics, validate, validation_names
@@ -36,10 +35,7 @@ class Trial:
     @classmethod
     def plan(cls, config: Config, library: Library, store: Store | None = None) -> "Trial":
         """Fetch and check the data, and refuse settings that cannot work with it."""
-        if config.train_tasks() and library.targets(config.data) not in (
-            [],
-            list(config.data.target[:1]),
-        ):
+        if config.targets(library) not in ([], list(config.data.target[:1])):
             raise InputError("One trial holds out one domain. Choose it with --set data.target=…")
         return cls(config, plan_stages(config, library, store), library)
 
@@ -101,8 +97,7 @@ class Trial:
         if trained := store.stage(stage.id):
             inference = stage.restore(store.weights(stage.id), world)
         else:
-            bf16 = uses_bf16(stage.schedule.precision, world.device)
-            inference = Inference(stage.build_network(world.device), stage.data.size, world, bf16)
+            inference = stage.untrained(world)
             trained = yield from self._train(stage, inference, store)
             inference.bf16 = False  # as when it is restored or exported
         if stage is self.stages[-1]:

@@ -27,6 +27,7 @@ TOP_DOWN = [
     "store",
     "world",
     "files",
+    "ports",
     "provenance",
     "usercode",
     "settings",

@@ -31,7 +31,7 @@ TAIL = [5000, 2997, 1796, 1077, 645, 387, 232, 139, 83, 50]
 
 
 def features(vectors):
-    return Features(None, vectors, CPU, Shard(0, len(vectors), len(vectors)))
+    return Features(None, vectors, CPU, Shard.whole(len(vectors)))
 
 
 def site(library, **changes):
@@ -50,7 +50,7 @@ def test_rot_baselines_turn_whole_images_and_only_pt_hides_it_from_the_classifie
     )
     seen = []
     step.network.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    step(loaded, Shard(0, 12, 12))
+    step(loaded, Shard.whole(12))
     upright = torch.equal(seen[0], loaded.pixels.permute(0, 3, 1, 2) / 255)
     assert (len(seen), upright) == ((2, True) if mode == "pt" else (1, False))
 
@@ -60,7 +60,7 @@ def test_rotations_takes_one_pass_over_five_copies_and_has_its_own_score(library
     step, loaded = first_step(library, changes)
     sizes = []
     step.network.backbone.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    step(loaded, Shard(0, 12, 12))
+    step(loaded, Shard.whole(12))
     assert sizes == [60]
 
     model = Restored.of(run(toy(changes), library, store).id, store)

@@ -14,7 +14,7 @@ from raysweep.files import Folder
 from raysweep.leaderboard import Leaderboard, retention
 from raysweep.search.job import Failure
 from raysweep.store import Store
-from raysweep.training import checkpoint, loop
+from raysweep.training import checkpoint
 from raysweep.training.step import Step
 from raysweep.trial import Trial
 from tests.simulation import agenda_for, by_weight, entries, simulate
@@ -47,7 +47,6 @@ def interrupt(config, library, store, epochs_done):
 @pytest.fixture
 def every_step(monkeypatch):
     monkeypatch.setattr(checkpoint, "STEPS_BETWEEN_LOOKS", 1)
-    monkeypatch.setattr(loop, "SECONDS_BETWEEN_TICKS", -1)
     monkeypatch.setattr("raysweep.models.alexnet.AlexNet.head_width", 64)
 
 

@@ -54,7 +54,7 @@ def train_all(sweep, library, store):
     agenda.load()
     epochs = 0
     while job := agenda.start(1, 1):
-        epochs += sum(agenda.report(job, report) for report in job.run(library, store, CPU))
+        epochs += sum(agenda.report(job, r) for r in job.run(library, store, CPU) if r.metrics)
         agenda.finish(job, None)
     agenda.close()
     return epochs

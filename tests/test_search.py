@@ -52,10 +52,21 @@ def test_start_points_are_never_pruned_but_other_poor_trials_are(library, store)
         (p, "finished") for p in start
     ]
     pruned = [entry for entry in searched if entry.status == "pruned"]
-    assert pruned and all(len(entry.history) in (3, 6) for entry in pruned)
+    assert pruned and all(len(entry.history) == 6 for entry in pruned)
     assert all(
         row.rank is None for row in Leaderboard.of(agenda.record).rows if row.status == "pruned"
     )
+
+
+@pytest.mark.parametrize(
+    ("drops", "given", "first"),
+    [("none", "auto", 0.3), ("0.1", "auto", 0.3), ("0.5,0.75", "auto", 0.6), ("0.5", 0.2, 0.2)],
+)
+def test_pruning_waits_for_the_rate_to_drop(library, store, drops, given, first):
+    base = {"train.lr_drops": drops}
+    simulate(agenda := agenda_for(library, store, WEIGHTS, base, trials=12, prune_after=given))
+    pruned = [len(entry.history) for entry in agenda.record.entries if entry.status == "pruned"]
+    assert min(pruned) == round(10 * first)
 
 
 def test_pruning_can_be_turned_off(library, store):

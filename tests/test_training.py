@@ -89,7 +89,7 @@ def test_steps_match_an_obvious_loop(library, optimizer):
         "adam": torch.optim.Adam(plain.parameters(), 1e-3, (0.5, 0.999), weight_decay=0.01),
         "sgd": torch.optim.SGD(plain.parameters(), 1e-3, 0.5, weight_decay=0.01),
     }[optimizer]
-    shard = Shard(0, 12, 12)
+    shard = Shard.whole(12)
     same_draws = Draws(step.generators["lorot"].clone_state(), shard)
     for _ in range(3):
         step(loaded, shard)
@@ -134,11 +134,11 @@ def test_a_step_has_fixed_shapes_and_no_host_traffic(library, changes, monkeypat
     """What a CUDA graph needs: the same calls with the same shapes and Python numbers each time."""
     monkeypatch.setattr("raysweep.data.colour.keeps_shapes_fixed", lambda tensor: True)
     step, loaded = first_step(library, changes)
-    step(loaded, Shard(0, 12, 12))
+    step(loaded, Shard.whole(12))
     traces = []
     for _ in range(3):
         with Recorder() as recorder:
-            step(loaded, Shard(0, 12, 12))
+            step(loaded, Shard.whole(12))
         traces.append(recorder.calls)
     assert traces[0] == traces[1] == traces[2]
     names = {function.__name__.split(".")[0] for function, _ in traces[0]}
@@ -152,7 +152,7 @@ def test_tasks_that_see_the_same_view_share_a_pass(library, tasks, count):
     step, loaded = first_step(library, {"lorot.variant": "e", "train.tasks": tasks})
     passes = []
     step.network.backbone.register_forward_hook(lambda *_: passes.append(1))
-    step(loaded, Shard(0, 12, 12))
+    step(loaded, Shard.whole(12))
     assert len(passes) == count
 
 

@@ -11,6 +11,7 @@ from raysweep.search.connection import private_ray
 from raysweep.search.devices import Devices
 from raysweep.search.plan import Plan
 from raysweep.search.tuning import work_through
+from raysweep.store import Store
 from tests.support import pretrained, run, toy, weights
 
 pytestmark = pytest.mark.slow
@@ -114,3 +115,12 @@ def test_two_workers_contrast_the_whole_batch(library, store):
     torch.testing.assert_close(
         weights(together, store), weights(alone, store), atol=1e-5, rtol=1e-4
     )
+
+
+def test_packed_trials_end_as_they_would_alone(library, store, tmp_path):
+    config = toy({"train.pack": 3, "train.epochs": 3})
+    entries = sweep_through(Sweep(config, seeds=12), library, store)
+    assert {entry.status for entry in entries} == {"finished"}
+    for entry in entries:
+        alone = run(config.set({"seed": entry.seed}), library, Store(tmp_path / "alone"), threads=1)
+        assert store.result(entry.trial).curves == alone.curves

@@ -23,6 +23,7 @@ from raysweep.cli.options import (
 from raysweep.cli.where import Where, find_results
 from raysweep.console import announce, stderr
 from raysweep.errors import InputError, redact
+from raysweep.search.launched import DASHBOARD_PORT
 from raysweep.store import Store
 
 app = typer.Typer(
@@ -117,7 +118,7 @@ def stop(sweep: SweepName = None, address: Address = None, cluster: ClusterFile 
     """End a sweep that runs as a job on a cluster. Running it again resumes it."""
     where = Where.choose(address, cluster, look_around=True)
     if where.address == "auto":
-        where = Where("http://127.0.0.1:8265")
+        where = Where(f"http://127.0.0.1:{DASHBOARD_PORT}")
     if not where.takes_jobs:
         raise InputError("No cluster is up. A sweep on this machine stops with Ctrl-C.")
     with where.jobs() as jobs:

@@ -32,9 +32,8 @@ def print_plan(agenda: Agenda, forecast: Forecast, devices: Devices) -> None:
     slots = devices.slots(max(forecast.workers, default=1), forecast.left)
     config, last = example.config, example.stages[-1]
     start = "pretrained weights" if example.stages[0].start else "scratch"
-    source = config.pretrain.source if last.is_pretraining else config.data.source
     lines = {
-        "Data": f"{source}: {sizes}",
+        "Data": f"{config.source}: {sizes}",
         "Network": f"{config.model.backbone} from {start}, {last.schedule.epochs} epochs",
         "Method": method + (", beside a baseline" if sweep.baseline is not None else ""),
         "Targets": ", ".join(dict.fromkeys(entry.target for entry in agenda.record.entries)),

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from raysweep.errors import InputError
+from raysweep.files import DEFAULT_DATA_ROOT, DEFAULT_STORE
 
 Sets = Annotated[
     list[str] | None,
@@ -15,12 +16,17 @@ Demo = Annotated[bool, typer.Option("--demo", help="A small network and built-in
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
 DataRoot = Annotated[
     str | None,
-    typer.Option(envvar="RAYSWEEP_DATA", show_default="data", help="The datasets' folder or URI."),
+    typer.Option(
+        envvar="RAYSWEEP_DATA", show_default=DEFAULT_DATA_ROOT, help="The datasets' folder or URI."
+    ),
 ]
 StoreLocation = Annotated[
     str | None,
     typer.Option(
-        "--store", envvar="RAYSWEEP_STORE", show_default="runs", help="The results' folder or URI."
+        "--store",
+        envvar="RAYSWEEP_STORE",
+        show_default=DEFAULT_STORE,
+        help="The results' folder or URI.",
     ),
 ]
 Address = Annotated[

@@ -21,15 +21,13 @@ from raysweep.world import World
 def run_trial(
     config: Config, library: Library, store: Store, address: str | None, demo: bool, as_json: bool
 ) -> None:
-    targets = library.targets(config.data) if config.train_tasks() else []
-    if len(targets) > 1:
+    if len(targets := config.targets(library)) > 1:
         stderr.print(f"Holding out {targets[0]}. Choose another with --set data.target=NAME.")
         config = config.set({"data.target": targets[0]})
     trial = Trial.plan(config, library, store)
     store.prepare()
-    source = config.data.source if config.train_tasks() else config.pretrain.source
     chain = " → ".join(stage.label for stage in trial.stages)
-    name = f"{chain} on {source}, seed {config.run.seed}"
+    name = f"{chain} on {config.source}, seed {config.run.seed}"
     stderr.print(f"Trial {trial.id}: {name}", style="bold")
     with Mirror(store, "trials-demo" if demo else "trials") as mirror:
         while not (result := store.result(trial.id)):

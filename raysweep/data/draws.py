@@ -14,6 +14,10 @@ class Shard(NamedTuple):
     stop: int
     total: int
 
+    @classmethod
+    def whole(cls, count: int) -> "Shard":
+        return cls(0, count, count)
+
 
 @dataclass(frozen=True)
 class Draws:

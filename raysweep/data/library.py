@@ -12,14 +12,14 @@ from raysweep.data.dataset import Dataset
 from raysweep.data.settings import EACH, DataSettings
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, MissingData
-from raysweep.files import Folder, cache_folder, is_uri, open_files
+from raysweep.files import DEFAULT_DATA_ROOT, Folder, cache_folder, is_uri, open_files
 
 
 class Library:
     """The datasets under one root. Each is opened once, and taken not to change afterwards."""
 
     def __init__(self, root: str | Path | None = None, here: str | None = None) -> None:
-        self.root = open_files(root or os.environ.get("RAYSWEEP_DATA") or "data")
+        self.root = open_files(root or os.environ.get("RAYSWEEP_DATA") or DEFAULT_DATA_ROOT)
         self.here = Path(here or Path.cwd())  # Ray's workers run elsewhere
         self._datasets: dict[str, Dataset] = {}
         self._splits: dict[tuple[DataSettings, bool | None], Splits] = {}

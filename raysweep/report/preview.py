@@ -30,7 +30,7 @@ def draw_preview(dataset: Dataset, config: Config, file: Path) -> None:
     if not len(rows):
         raise InputError(f"{dataset.name} has too few readable images to preview.")
     pixels, count = torch.from_numpy(cache.read(rows)), len(rows)
-    draws = Draws(torch.Generator().manual_seed(config.run.seed), Shard(0, count, count))
+    draws = Draws(torch.Generator().manual_seed(config.run.seed), Shard.whole(count))
     augmented = config.train.augmented(pixels, data.size, draws)
     batch = Batch(augmented, torch.zeros(count, dtype=torch.long), torch.arange(count))
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from raysweep.leaderboard import Leaderboard, Row, settings_name, short
+from raysweep.leaderboard import Leaderboard, Row, Statistic, settings_name, short
 from raysweep.leaderboard.selection import fronts
 from raysweep.leaderboard.table import all_metrics, shown_metrics, varied_keys
 from raysweep.report.style import BLUE, GREY, MARKERS, ORANGE, Plot, grouped_bars, panels
@@ -254,4 +254,5 @@ def _constants(rows: list[Row]) -> list[str]:
 
 
 def _mean_and_spread(values: Any) -> tuple[float, float]:
-    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+    mean, spread = Statistic.of(list(values))
+    return mean, spread or 0.0

@@ -85,10 +85,10 @@ class Agenda:
         ready = self._next_ready(slots=1)
         return ready.job.workers if ready else None
 
-    def start(self, workers: int, slots: int) -> Job | None:
-        """The next job for `workers` devices, if one is ready and fewer than `slots` run."""
+    def start(self, workers: int, slots: int, kind: str | None = None) -> Job | None:
+        """The next such job, if one is ready and fewer than `slots` run."""
         with self._stopping_if_the_store_fails():
-            if self.running < slots and (ready := self._next_ready(slots, workers)):
+            if self.running < slots and (ready := self._next_ready(slots, workers, kind)):
                 ready.begin(self.store)
                 self._running[ready.stage_id] = self._waiting.pop(ready.trial.id)
                 ready.entry.status, ready.entry.history = "running", []
@@ -145,14 +145,20 @@ class Agenda:
             complete = self.is_concluded and not self._waiting
             self._tidy(self.plan.sweep.keep if complete else None)
 
-    def _next_ready(self, slots: int, workers: int | None = None) -> Open | None:
+    def _next_ready(
+        self, slots: int, workers: int | None = None, kind: str | None = None
+    ) -> Open | None:
         while not self.fatal_error:
             for waiting in list(self._waiting.values()) if self._failed_stages else ():
                 if failure := self._failed_stages.get(waiting.stage_id):
                     self._end(self._waiting.pop(waiting.trial.id), failure.status, failure.reason)
             if not self._advance_searches(slots):
                 free = (w for w in self._waiting.values() if w.stage_id not in self._running)
-                ready = (waiting for waiting in free if workers in (None, waiting.job.workers))
+                ready = (
+                    w
+                    for w in free
+                    if workers in (None, w.job.workers) and kind in (None, w.job.kind)
+                )
                 return min(ready, key=Open.priority, default=None)
         return None
 

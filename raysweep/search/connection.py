@@ -54,7 +54,9 @@ def private_ray(devices: Devices, for_train: bool) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
-        shutil.rmtree(session["session_dir"], ignore_errors=True)  # its logs stay after an error
+        shutil.rmtree(
+            session.address_info["session_dir"], ignore_errors=True
+        )  # its logs stay after an error
 
 
 @contextmanager

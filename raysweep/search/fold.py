@@ -19,7 +19,7 @@ class Fold:
         self._objectives = plan.sweep.objectives
         # A resumed search must not draw the same random points again.
         seed = derive_seed(plan.base.run.seed, target, len(earlier)) % 2**31
-        self._study = Study(space, len(self._objectives), seed, plan.sweep.prune_after)
+        self._study = Study(space, len(self._objectives), seed, plan.prune_after)
         self._earlier = earlier
         self._start = list(plan.start)
         self._entries: dict[str, Entry] = {}

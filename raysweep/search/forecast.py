@@ -5,7 +5,6 @@ from statistics import fmean
 
 import torch
 
-from raysweep.hashing import digest
 from raysweep.search.agenda import Agenda
 from raysweep.search.devices import Devices
 from raysweep.search.space import Search
@@ -51,12 +50,9 @@ class Forecast:
         timed: dict[str, float] = {}
 
         def cost(stage: Stage) -> float:
-            kind = digest(
-                stage.model.backbone, stage.label, stage.data.size, stage.schedule.batch_size
-            )
-            if kind not in timed:
-                timed[kind] = seconds_per_epoch(stage, World()) / len(stage.data.train)
-            return timed[kind] * len(stage.data.train) * stage.schedule.epochs
+            if stage.kind not in timed:
+                timed[stage.kind] = seconds_per_epoch(stage, World()) / len(stage.data.train)
+            return timed[stage.kind] * len(stage.data.train) * stage.schedule.epochs
 
         threads = torch.get_num_threads()
         torch.set_num_threads(max(1, int(devices.per_worker(1, slots)["CPU"])))

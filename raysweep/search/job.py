@@ -29,12 +29,14 @@ class Job:
     trial: str
     stage: int
     workers: int
+    kind: str
 
     @classmethod
     def next_of(cls, trial: Trial, store: Store) -> "Job":
         number = trial.next_stage(store)
         stage = trial.stages[number]
-        return cls(trial.config, trial.id, number, 1 if store.stage(stage.id) else stage.workers)
+        workers = 1 if store.stage(stage.id) else stage.workers
+        return cls(trial.config, trial.id, number, workers, stage.kind)
 
     def plan(self, library: Library, store: Store) -> Trial:
         # For modules beside the sweep file that the user's code imports only when it runs.

@@ -3,10 +3,8 @@
 import json
 import logging
 import shlex
-import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -21,6 +19,7 @@ import yaml
 from raysweep.errors import InputError
 from raysweep.files import cache_folder, is_uri
 from raysweep.hashing import digest
+from raysweep.ports import comes_to_listen, free_port
 from raysweep.store import Store
 
 DASHBOARD_PORT = 8265
@@ -101,8 +100,7 @@ class Cluster:
     def dashboard(self) -> Iterator[str]:
         """The dashboard's address through an SSH tunnel."""
         self._local.mkdir(parents=True, exist_ok=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         forward = f"127.0.0.1:{port}:127.0.0.1:{DASHBOARD_PORT}"
         command = [
             *self._ssh(),
@@ -115,10 +113,8 @@ class Cluster:
             command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         ) as tunnel:
             try:
-                while not _accepts(port):
-                    if tunnel.poll() is not None:
-                        raise ConnectionError(tunnel.communicate()[1].strip())
-                    time.sleep(0.1)
+                if not comes_to_listen(tunnel, port):
+                    raise ConnectionError(tunnel.communicate()[1].strip())
                 yield f"http://127.0.0.1:{port}"
             finally:
                 tunnel.terminate()
@@ -173,8 +169,3 @@ class Cluster:
             "ProxyCommand": auth.get("ssh_proxy_command"),
         }
         return ["ssh", *(f"-o{name}={value}" for name, value in options.items() if value)]
-
-
-def _accepts(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

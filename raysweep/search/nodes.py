@@ -44,7 +44,7 @@ def _await_machines() -> None:
 def check_machines(trials: Sequence[Trial], library: Library, store: Store) -> None:
     """Have each machine reach the store, and fetch and decode the data of `trials`."""
     distinct = {tuple(trial.record("waiting").fingerprints.values()): trial for trial in trials}
-    jobs = [Job(trial.config, trial.id, 0, 1) for trial in distinct.values()]
+    jobs = [Job.next_of(trial, store) for trial in distinct.values()]
     nodes = [node for node in _alive() if node["Resources"].keys() & {"CPU", "GPU"}]
     with store.probe() as probe:
         checks = [
@@ -65,7 +65,7 @@ def _alive() -> list[dict]:
 @ray.remote(num_cpus=0)
 def _check(jobs: Sequence[Job], library: Library, store: Store, probe: str) -> str:
     try:
-        if not store.files.read(probe):
+        if not store.files.has(probe):
             return f"the store {store} is not shared with this machine. Use a shared folder or S3."
         store.prepare()
         for job in jobs:

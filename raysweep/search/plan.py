@@ -11,6 +11,7 @@ from raysweep.config import Config, Overrides
 from raysweep.data.library import Library
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError, unknown
+from raysweep.files import DEFAULT_STORE
 from raysweep.hashing import digest
 from raysweep.leaderboard import short
 from raysweep.recipes.demo import shrink
@@ -21,6 +22,9 @@ from raysweep.store import Store
 from raysweep.store.records import Entry, Role, SweepRecord
 from raysweep.training.validation import validation_names
 from raysweep.trial import Trial
+
+EARLIEST_PRUNING = 0.3
+SETTLING = 0.1  # the share of a schedule in which the order settles after the rate has dropped
 
 Planned = tuple[Entry, Trial]
 
@@ -49,7 +53,7 @@ class Plan:
 
     def targets_of(self, config: Config) -> list[str]:
         """The domains to hold out in turn, or one empty name."""
-        return (self.library.targets(config.data) if config.train_tasks() else []) or [""]
+        return config.targets(self.library) or [""]
 
     @property
     def seeds(self) -> range:
@@ -68,6 +72,14 @@ class Plan:
         except InputError as error:
             cause = error.__cause__
             raise InputError(f"A start point is not in the sweep's space. {cause}") from None
+
+    @cached_property
+    def prune_after(self) -> float | None:
+        """By default not before the rate's first drop, which reorders close settings."""
+        if self.sweep.prune_after != "auto":
+            return self.sweep.prune_after
+        drop = min(self.examples[0].stages[-1].schedule.lr_drops, default=0)
+        return round(max(EARLIEST_PRUNING, drop + SETTLING), 2)
 
     def config(self, overrides: Overrides, baseline: bool = False) -> Config:
         config = self.sweep.config.set(overrides)
@@ -97,11 +109,16 @@ class Plan:
         return (self.entry(role, overrides, seed, target) for seed in self.seeds)
 
     def searched(self, params: Mapping[str, Any], target: str) -> Planned:
+        entry, trial = self._at(params, target)
+        entry.selection = trial.selection_id
+        entry.pruning = digest(list(self.sweep.objectives.items()), self.prune_after)
+        return entry, trial
+
+    def _at(self, params: Mapping[str, Any], target: str) -> Planned:
         assert isinstance(self.space, Search)
         used, overrides = self.space.at(params)
         entry, trial = self.entry("search", overrides, self.base.run.seed, target)
-        entry.params, entry.selection = used, trial.selection_id
-        entry.pruning = digest(list(self.sweep.objectives.items()), self.sweep.prune_after)
+        entry.params = used
         return entry, trial
 
     @cached_property
@@ -134,10 +151,13 @@ class Plan:
     @cached_property
     def examples(self) -> list[Trial]:
         """Trials that a search might ask for, with its bounds and choices among them."""
+        return [self._at(point, target)[1] for point in self._samples for target in self.targets]
+
+    @cached_property
+    def _samples(self) -> list[Mapping[str, Any]]:
         if not isinstance(self.space, Search):
             return []
-        points = [*self.start, *self.space.extremes, *self.space.random_points(20, seed=0)]
-        return [self.searched(point, target)[1] for point in points for target in self.targets]
+        return [*self.start, *self.space.extremes, *self.space.random_points(20, seed=0)]
 
     def _by_fold(self) -> Iterator[tuple[list[str], Trial]]:
         """Each trial known beforehand, with the names of its ranking and its target."""
@@ -152,13 +172,12 @@ class Plan:
         for fold, trial in self._by_fold():
             for name, images in trial.data.sets().items():
                 sets.setdefault(", ".join([*fold, name]), images)
+        is_default = self.store.local == Path(DEFAULT_STORE).resolve()
         return SweepRecord(
             name=self.name,
             objectives=self.sweep.objectives,
             config=self.base.effective(),
-            store_option=""
-            if self.store.local == Path("runs").resolve()
-            else f" --store {shlex.quote(str(self.store))}",
+            store_option="" if is_default else f" --store {shlex.quote(str(self.store))}",
             keep=self.sweep.keep,
             recipe=self.base.recipe,
             command=self.command,
@@ -173,8 +192,7 @@ class Plan:
         if isinstance(self.space, Search):
             if not self.sweep.objectives:
                 raise InputError('A search needs an objective, such as maximize="val/accuracy".')
-            points = [*self.start, *self.space.extremes, *self.space.random_points(20, seed=0)]
-            cells = [self.space.at(point)[1] for point in points]
+            cells = [self.space.at(point)[1] for point in self._samples]
         else:
             cells = self.space.cells
         for cell in (*cells, self.sweep.baseline or {}):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from raysweep.config import Config, Overrides
 from raysweep.errors import InputError
@@ -26,7 +26,7 @@ class Sweep:
     seeds: int = 3
     start: Sequence[Overrides] = ()
     finalists: int = 3
-    prune_after: float | None = 0.3
+    prune_after: float | Literal["auto"] | None = "auto"
     keep: int | None = None
 
     def __post_init__(self) -> None:
@@ -35,10 +35,11 @@ class Sweep:
         for name in ("trials", "seeds", "finalists", *["keep"] * (self.keep is not None)):
             if not isinstance(count := getattr(self, name), int) or count < 1:
                 raise InputError(f"{name} must be a whole number of at least 1, not {count!r}.")
-        if self.prune_after is not None and not 0.01 <= self.prune_after < 1:
+        share = self.prune_after
+        if share not in ("auto", None) and not (isinstance(share, float) and 0.01 <= share < 1):
             raise InputError(
-                "prune_after is a share of the schedule from 0.01 to below 1, or None for no "
-                f"pruning, not {self.prune_after!r}."
+                'prune_after is a share of the schedule from 0.01 to below 1, "auto", or None for '
+                f"no pruning, not {share!r}."
             )
         if not isinstance(self.baseline, Mapping | None):
             raise InputError('baseline is a dict of settings, such as {"train.tasks": "none"}.')

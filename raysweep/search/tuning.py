@@ -1,14 +1,13 @@
-"""Ray Tune runs the agenda's jobs on actors that it reuses."""
+"""Ray Tune places the stations. One of its trials lasts for as long as a station has work."""
 
 import os
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from unittest.mock import patch
 
-import torch
-from ray import tune
+from ray import cloudpickle, tune
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -17,10 +16,10 @@ from raysweep.console import stderr
 from raysweep.data.library import Library
 from raysweep.search.agenda import Agenda
 from raysweep.search.devices import Devices
-from raysweep.search.job import Failure, Job
+from raysweep.search.job import Job
+from raysweep.search.roster import Roster
+from raysweep.search.station import Station
 from raysweep.store import Store
-from raysweep.training.loop import Progress
-from raysweep.world import World
 
 SECONDS_BETWEEN_LOOKS = 5
 
@@ -41,11 +40,11 @@ def work_through(agenda: Agenda, devices: Devices, trials: int) -> None:
     """
     while workers := agenda.workers_needed():
         devices.check(workers)
-        slots = devices.slots(workers, trials)
-        _run_round(agenda, devices, workers, slots)
+        _run_round(Roster(agenda, workers, devices.slots(workers, trials)), devices)
 
 
-def _run_round(agenda: Agenda, devices: Devices, workers: int, slots: int) -> None:
+def _run_round(roster: Roster, devices: Devices) -> None:
+    agenda, workers, slots = roster.agenda, roster.workers, roster.slots
     resources = devices.per_worker(workers, slots)
     runner = tune.with_parameters(
         _Runner, library=agenda.plan.library, store=agenda.store, resources=resources
@@ -60,8 +59,8 @@ def _run_round(agenda: Agenda, devices: Devices, workers: int, slots: int) -> No
         tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([own])),
             tune_config=tune.TuneConfig(
-                search_alg=_Dispatcher(agenda, devices, workers, slots),
-                scheduler=_Referee(agenda),
+                search_alg=_Dispatcher(roster, devices),
+                scheduler=_Referee(roster),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -75,44 +74,31 @@ def _run_round(agenda: Agenda, devices: Devices, workers: int, slots: int) -> No
 
 
 class _Runner(tune.Trainable):
-    """Each of Tune's steps advances a job to its next report."""
-
-    _poisoned = False
-
     def setup(  # type: ignore[override]
-        self, config: dict[str, Job], library: Library, store: Store, resources: dict[str, float]
+        self, config: dict[str, Any], library: Library, store: Store, resources: dict[str, float]
     ) -> None:
-        self._library, self._store, self._resources = library, store, resources
-        torch.set_num_threads(max(1, int(resources["CPU"])))
-        self._reports = self._run(config["job"])
+        self._station = Station(library, store, resources)
+        self.reset_config(config)
 
-    def reset_config(self, new_config: dict[str, Job]) -> bool:
-        self.cleanup()
-        self._reports = self._run(new_config["job"])
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.assign(new_config["jobs"], [])
         return True
 
+    def assign(self, added: Mapping[str, bytes], dropped: Sequence[str]) -> None:
+        if not self._station.is_ruined:
+            self._station.assign(added, dropped)
+
     def step(self) -> dict[str, Any]:
-        if self._poisoned:
-            os._exit(1)  # the job is tried again in a new process
-        try:
-            return {"progress": next(self._reports)}
-        except StopIteration:
-            return {"failure": None}
-        except Exception as error:
-            # After a device's error, nothing in this process can use it again.
-            self._poisoned = isinstance(error, torch.AcceleratorError)
-            return {"failure": Failure.of(error)}
+        if self._station.is_ruined:
+            os._exit(1)  # its jobs are tried again in a new process
+        return {"report": self._station.advance()}
 
     def cleanup(self) -> None:
-        self._reports.close()
+        self._station.close()
 
-    def _run(self, job: Job) -> Generator[Progress, None, None]:
-        if job.workers == 1:
-            yield from job.run(self._library, self._store, World())
-        else:
-            from raysweep.search.workers import run_on_workers
 
-            yield from run_on_workers(job, self._library, self._store, self._resources)
+def _pickled(jobs: Iterable[Job]) -> dict[str, bytes]:
+    return {job.trial: cloudpickle.dumps(job) for job in jobs}
 
 
 class _Unsaved:
@@ -123,22 +109,22 @@ class _Unsaved:
 
 
 class _Dispatcher(_Unsaved, Searcher):
-    def __init__(self, agenda: Agenda, devices: Devices, workers: int, slots: int) -> None:
+    def __init__(self, roster: Roster, devices: Devices) -> None:
         super().__init__()
-        self._agenda, self._devices, self._workers, self._slots = agenda, devices, workers, slots
+        self._roster, self._devices = roster, devices
         self._looked, self._awaited = time.monotonic(), 0
 
     def suggest(self, trial_id: str) -> Any:
-        if job := self._agenda.start(self._workers, self._slots):
-            return {"job": job}
+        if job := self._roster.open(trial_id):
+            return {"jobs": _pickled([job])}
         if self._devices.on_cluster and time.monotonic() - self._looked > SECONDS_BETWEEN_LOOKS:
             self._say_what_is_awaited()
-        return None if self._agenda.running else Searcher.FINISHED
+        return None if self._roster else Searcher.FINISHED
 
     def _say_what_is_awaited(self) -> None:
         now = Devices.of_cluster(scaled_up=False)
         present = now.gpus if self._devices.gpus else now.cpus
-        awaited = max(0, self._agenda.running * self._workers - present)
+        awaited = max(0, len(self._roster) * self._roster.workers - present)
         if awaited and awaited != self._awaited:
             stderr.print(f"Waiting for the cluster to add {self._devices.describe(awaited)}.")
         self._looked, self._awaited = time.monotonic(), awaited
@@ -151,20 +137,18 @@ class _Dispatcher(_Unsaved, Searcher):
 
 
 class _Referee(_Unsaved, FIFOScheduler):
-    def __init__(self, agenda: Agenda) -> None:
+    def __init__(self, roster: Roster) -> None:
         super().__init__()
-        self._agenda = agenda
+        self._roster = roster
 
     def on_trial_result(
         self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]
     ) -> str:
-        if "progress" not in result:
-            self._agenda.finish(trial.config["job"], result["failure"])
-        elif self._agenda.report(trial.config["job"], result["progress"]):
-            return self.CONTINUE
-        return self.STOP
+        added, dropped = self._roster.review(trial.trial_id, result["report"])
+        if added or dropped:  # an actor takes one caller's calls in order, so before its next step
+            actor: Any = trial.temporary_state.ray_actor
+            actor.assign.remote(_pickled(added), dropped)
+        return self.CONTINUE if trial.trial_id in self._roster else self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
-        reason = "its process kept dying, most likely for lack of memory"
-        if self._agenda.is_running(trial.config["job"]):  # or it died while being stopped
-            self._agenda.finish(trial.config["job"], Failure("failed", reason, is_loss=True))
+        self._roster.lose(trial.trial_id)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,7 +21,7 @@ from raysweep.data.library import Library
 from raysweep.errors import Diverged, InputError, StoreError, WorkerLost
 from raysweep.search.job import Job
 from raysweep.store import Store
-from raysweep.training.loop import Progress
+from raysweep.training.loop import SECONDS_BETWEEN_TICKS, Progress
 from raysweep.world import World
 
 
@@ -88,9 +89,11 @@ class _Work:
             backend = "nccl" if world.device.type == "cuda" else "gloo"
             dist.init_process_group(backend, self.meeting, rank=world.rank, world_size=world.size)
         try:
+            next_tick = 0.0
             for progress in self.job.run(self.library, self.store, world):
-                if world.is_chief:
+                if world.is_chief and (progress.metrics or time.monotonic() > next_tick):
                     self.reports.put(progress)
+                    next_tick = time.monotonic() + SECONDS_BETWEEN_TICKS
                 if progress.metrics and not world.chief_says(world.is_chief and self.answers.get()):
                     break
         except Diverged as error:  # every worker finds it at the same point

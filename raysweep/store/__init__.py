@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from raysweep.errors import InputError, StoreError, unknown
-from raysweep.files import open_files
+from raysweep.files import DEFAULT_STORE, open_files
 from raysweep.store.records import Entry, StageRecord, SweepRecord, TrialRecord
 
 FORMAT = 1
@@ -19,7 +19,7 @@ CHECKPOINT_SLOTS = (0, 1)
 
 class Store:
     def __init__(self, location: str | Path | None = None) -> None:
-        self.files = open_files(location or os.environ.get("RAYSWEEP_STORE") or "runs")
+        self.files = open_files(location or os.environ.get("RAYSWEEP_STORE") or DEFAULT_STORE)
 
     def __str__(self) -> str:
         return self.files.location
@@ -66,8 +66,9 @@ class Store:
         return self._read(f"images/{fingerprint}") or b""
 
     def save_digests(self, fingerprint: str, digests: bytes) -> None:
-        if not self.digests(fingerprint):
-            self._write(f"images/{fingerprint}", digests)
+        with self._reporting("write to"):
+            if not self.files.has(name := f"images/{fingerprint}"):
+                self.files.write(name, digests)
 
     def delete_stage(self, stage_id: str) -> None:
         """Trials keep their results. Whatever needs these weights again will train them again."""

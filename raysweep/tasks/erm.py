@@ -16,7 +16,6 @@ class Erm(Task):
     name = "erm"
     is_main = True
     shares_view = True
-    classifies: ClassVar[bool] = True  # or else it has its own `evaluate`
     takes_mixup: ClassVar[bool] = True
 
     @property
@@ -30,4 +29,5 @@ class Erm(Task):
         return batch.images, batch.labels
 
     def evaluate(self, head: Any, images: ImageSet, encoder: Encoder) -> dict[str, float]:
+        """For an objective whose head is not the classifier."""
         raise NotImplementedError

@@ -2,11 +2,9 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -14,6 +12,7 @@ import psutil
 from mlflow import MlflowClient
 
 from raysweep.errors import InputError
+from raysweep.ports import comes_to_listen, free_port
 from raysweep.store import Store
 from raysweep.tracking import tracking_uri
 from raysweep.tracking.experiment import safe_name
@@ -37,7 +36,7 @@ def prepare_runs_page(
 @contextmanager
 def serve(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """The address of a running server, and its process."""
-    port = _free_port(port)
+    port = _choose_port(port)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
     # One worker and no job runner take a seventh of the memory and start far sooner.
     command += ["--workers", "1", "--no-serve-artifacts"]
@@ -49,11 +48,9 @@ def serve(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Pope
     with tempfile.TemporaryFile() as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         try:
-            while not _is_listening(port):
-                if server.poll() is not None:
-                    log.seek(0)
-                    raise RuntimeError(f"MLflow's server stopped:\n{log.read().decode()}")
-                time.sleep(0.2)
+            if not comes_to_listen(server, port):
+                log.seek(0)
+                raise RuntimeError(f"MLflow's server stopped:\n{log.read().decode()}")
             yield f"http://127.0.0.1:{port}", server
         finally:
             with suppress(psutil.NoSuchProcess):
@@ -63,13 +60,8 @@ def serve(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Pope
             server.wait()
 
 
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def _free_port(wanted: int | None) -> int:
+def _choose_port(wanted: int | None) -> int:
     for port in (wanted,) if wanted else (5000, 0):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
-            return probe.getsockname()[1]
+        with suppress(OSError):
+            return free_port(port)
     raise InputError(f"Port {wanted} is taken. Choose another with --port.")

@@ -1,6 +1,7 @@
 """A whole training step as one CUDA graph."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import torch
 
@@ -9,6 +10,11 @@ from raysweep.data.feed import Loaded
 from raysweep.training.step import Step
 
 WARM_UP_STEPS = 3
+
+
+def graphed_if_asked(step: Step) -> Callable[[Loaded, Shard], None]:
+    can = step.world.device.type == "cuda" and step.world.size == 1
+    return GraphedStep(step) if can and step.stage.schedule.cuda_graph else step
 
 
 class GraphedStep:
@@ -20,7 +26,10 @@ class GraphedStep:
 
     def __init__(self, step: Step) -> None:
         self._step = step
-        self._stream = torch.cuda.Stream(step.world.device)
+        # The default stream cannot capture. In a pack, the current one is this training's own.
+        self._stream = torch.cuda.current_stream()
+        if self._stream == torch.cuda.default_stream():
+            self._stream = torch.cuda.Stream(step.world.device)
         self._eager_steps: Counter[Shard] = Counter()
         self._graphs: dict[Shard, tuple[torch.cuda.CUDAGraph, Loaded]] = {}
 

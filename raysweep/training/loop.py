@@ -1,6 +1,5 @@
 """The training loop. It names no task, and its caller decides what happens between epochs."""
 
-import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
@@ -15,12 +14,11 @@ from raysweep.store import Store
 from raysweep.tasks.base import Epoch
 from raysweep.training import order
 from raysweep.training.checkpoint import Checkpoints, Curves
-from raysweep.training.graph import GraphedStep
-from raysweep.training.hardware import tune_for
+from raysweep.training.graph import graphed_if_asked
 from raysweep.training.stage import Stage
 from raysweep.training.step import Step
 
-SECONDS_BETWEEN_TICKS = 2.0
+SECONDS_BETWEEN_TICKS = 2.0  # at which those who follow a training pass its progress on
 
 
 @dataclass(frozen=True)
@@ -39,12 +37,12 @@ def train(
 ) -> Generator[Progress, None, tuple[Curves, int, float]]:
     """Train `inference.network` in place. Returns the curves, the epoch kept and the seconds.
 
-    It goes on from a checkpoint in `store` if there is one. Closing the generator stops it.
+    It reports before each step and after each epoch, and closing the generator stops it. It goes
+    on from a checkpoint in `store` if there is one.
     """
     network, world, schedule = inference.network, inference.world, stage.schedule
-    tune_for(world.device)
     step = Step(stage, network, world)
-    run = GraphedStep(step) if schedule.cuda_graph and world.device.type == "cuda" else step
+    run = graphed_if_asked(step)
     feed = inference.feed(stage.data.train)
     checkpoints = Checkpoints(stage, step, store)
     at = checkpoints.resume(watched)
@@ -56,15 +54,12 @@ def train(
     while at.epoch < schedule.epochs:
         try:
             if at.visits is None:
-                at.visits, at.figures = _plan_epoch(stage, inference, at.epoch)
+                at.visits, at.figures = plan_epoch(stage, inference, at.epoch)
             batches = order.batches(at.visits.numpy(), schedule.batch_size, world)
             step.enter_training_mode()
-            ticked = time.monotonic()
             for loaded in feed.batches([positions for positions, _ in batches[at.batch :]]):
                 checkpoints.save_if_due(at)
-                if time.monotonic() - ticked > SECONDS_BETWEEN_TICKS:
-                    yield Progress(at.epoch + at.batch / len(batches), schedule.epochs)
-                    ticked = time.monotonic()
+                yield Progress(at.epoch + at.batch / len(batches), schedule.epochs)
                 step.prepare(at.epoch, at.batch, len(batches))
                 run(loaded, batches[at.batch][1])
                 at.batch += 1
@@ -84,7 +79,7 @@ def train(
     return at.curves, _best_epoch(at.curves) if at.best else at.epoch, checkpoints.seconds(at)
 
 
-def _plan_epoch(stage: Stage, inference: Inference, epoch: int) -> tuple[Tensor, dict[str, float]]:
+def plan_epoch(stage: Stage, inference: Inference, epoch: int) -> tuple[Tensor, dict[str, float]]:
     """The positions to visit, [rows, domains], and what the tasks measured in choosing them."""
     rng = np.random.default_rng(derive_seed(stage.seed, "order", epoch))
     visits = order.shuffled(stage.data.train.domains, rng)

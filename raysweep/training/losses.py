@@ -69,9 +69,9 @@ class Losses(nn.Module):
         ]
         for task, images in zip(self.tasks, seen, strict=True):
             if id(images) not in places:
-                if not (task.joins_pass and self.tasks[0].is_main):
+                number = 0 if task.joins_pass and self.tasks[0].is_main else len(passes)
+                if number == len(passes):
                     passes.append([])
-                number = 0 if task.joins_pass and self.tasks[0].is_main else len(passes) - 1
                 start = sum(map(len, passes[number]))
                 places[id(images)] = number, slice(start, start + len(images))
                 passes[number].append(images)

@@ -11,6 +11,8 @@ from raysweep.settings import Count, Fraction, Natural, NonNegative, Positive, R
 from raysweep.training.augmentation import Area, Augmentation
 
 BatchSize = Annotated[int, Rule(lambda size: size >= 2, "at least 2")]
+WIDEST_PACK = 16
+Width = Annotated[int, Rule(lambda n: 1 <= n <= WIDEST_PACK, f"from 1 to {WIDEST_PACK}, or auto")]
 SAME = "same"  # as `pretrain.source`: the classifier's own training images
 
 
@@ -39,11 +41,12 @@ class Schedule(Augmentation):
     oracle: bool = False
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     cuda_graph: bool = False
+    pack: Width | None = 1
     checkpoint_seconds: NonNegative = 120.0
 
     def idle(self) -> set[str]:
         in_use = {
-            ("cuda_graph", "checkpoint_seconds"): False,
+            ("cuda_graph", "pack", "checkpoint_seconds"): False,
             ("warmup_from", "warmup_by"): self.warmup,
             ("lr_drop_factor",): self.lr_drops,
             ("lr_floor",): self.lr_decay == "cosine",
@@ -52,6 +55,11 @@ class Schedule(Augmentation):
         return super().idle() | {
             name for names, used in in_use.items() if not used for name in names
         }
+
+    def execution(self) -> dict[str, Any]:
+        """The settings that hold for every stage of a trial."""
+        names = ("precision", "cuda_graph", "pack", "checkpoint_seconds")
+        return {name: getattr(self, name) for name in names}
 
     def lr_at(self, epochs_done: float) -> float:
         share = epochs_done / self.epochs
@@ -111,7 +119,4 @@ class PretrainSettings(Settings):
         return {name: value for name in names if (value := getattr(self, name))}
 
     def schedule(self, from_task: dict[str, Any], train: Schedule) -> Schedule:
-        shared = {
-            key: getattr(train, key) for key in ("precision", "cuda_graph", "checkpoint_seconds")
-        }
-        return Schedule(augment="resized_crop").changed(shared | from_task)
+        return Schedule(augment="resized_crop").changed(train.execution() | from_task)

@@ -20,6 +20,7 @@ from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import Weights, serialise
 from raysweep.tasks.base import Site, Task
 from raysweep.tasks.erm import Erm
+from raysweep.training.hardware import uses_bf16
 from raysweep.training.schedule import Schedule
 from raysweep.usercode import blame
 from raysweep.world import World
@@ -56,13 +57,9 @@ class Stage:
     @property
     def stored_start(self) -> str:
         """The id of the stage that it continues from, if any."""
-        return (
-            self.start.stage
-            if isinstance(self.start, Weights)
-            else self.start.id
-            if self.start
-            else ""
-        )
+        if isinstance(self.start, Weights):
+            return self.start.stage
+        return self.start.id if self.start else ""
 
     @property
     def is_pretraining(self) -> bool:
@@ -88,6 +85,14 @@ class Stage:
     @property
     def label(self) -> str:
         return "+".join(task.name for task in self.tasks)
+
+    @cached_property
+    def kind(self) -> str:
+        """Stages of one kind need about the same time and memory for a step."""
+        own = self.schedule
+        batch = own.batch_size * own.views * len(self.data.train.domain_names)
+        network = self.model.backbone, self.data.size, own.frozen
+        return digest(network, self.label, batch, own.attack_steps, own.execution())
 
     @cached_property
     def site(self) -> Site:
@@ -118,7 +123,6 @@ class Stage:
         schedule, main = self.schedule, self.tasks[0]
         detects = not (self.classifies or self.is_pretraining)
         reasons = {
-            "cuda_graph needs one worker": schedule.cuda_graph and self.workers > 1,
             f"train.mixup blends labels, which {main.name} cannot take": schedule.mixup
             and not getattr(main, "takes_mixup", False),
             "train.views above 1 would mix up irm's domains": schedule.views > 1
@@ -151,6 +155,10 @@ class Stage:
         dropped = tuple(f"heads.{task.head_name}." for task in unused)
         state = network.state_dict()
         return serialise({key: t for key, t in state.items() if not key.startswith(dropped)})
+
+    def untrained(self, world: World) -> Inference:
+        bf16 = uses_bf16(self.schedule.precision, world.device)
+        return Inference(self.build_network(world.device), self.data.size, world, bf16)
 
     def restore(self, weights: bytes, world: World) -> Inference:
         """The stored network, in float32, which is what reported figures and exports use."""

@@ -14,7 +14,7 @@ from raysweep.errors import Diverged
 from raysweep.hashing import derive_seed
 from raysweep.models.network import Network
 from raysweep.tasks.base import Batch
-from raysweep.training.hardware import mend_cpu_bf16, uses_bf16
+from raysweep.training.hardware import mend_cpu_bf16, tune_for, uses_bf16
 from raysweep.training.losses import Losses
 from raysweep.training.stage import Stage
 from raysweep.world import World
@@ -23,6 +23,7 @@ from raysweep.world import World
 class Step:
     def __init__(self, stage: Stage, network: Network, world: World) -> None:
         self.stage, self.network, self.world = stage, network, world
+        tune_for(world.device)
         self.bf16 = uses_bf16(stage.schedule.precision, world.device)
         if self.bf16 and world.device.type == "cpu":
             mend_cpu_bf16(network)

@@ -1,7 +1,7 @@
-"""How long a stage will take, from a few steps on this machine."""
+"""Rehearsing a stage for a few steps, to learn what it costs on this machine."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 import numpy as np
 import torch
@@ -9,51 +9,73 @@ import torch
 from raysweep.data.augment import centre_crop
 from raysweep.data.draws import Shard
 from raysweep.data.feed import Loaded
-from raysweep.training.hardware import tune_for
+from raysweep.evaluation.inference import Inference
+from raysweep.training.graph import graphed_if_asked
+from raysweep.training.loop import Progress
 from raysweep.training.stage import Stage
 from raysweep.training.step import Step
 from raysweep.world import World
 
+PATIENCE = 0.01  # the share of a stage's time that a closer look at it may take, up to a second
+
+
+def synchronised_clock(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+def rehearsal(stage: Stage, world: World) -> Generator[Progress, None, None]:
+    """Steps without end on a throwaway network, in the memory that the real training needs."""
+    inference = stage.untrained(world)
+    for images in stage.data.sets().values():
+        next(inference.each(images, inference.vectors))
+    step = Step(stage, inference.network, world)
+    step.enter_training_mode()
+    run, batch = graphed_if_asked(step), _sample(stage, stage.schedule.batch_size, world)
+    while True:
+        run(*batch)
+        yield Progress(0, 1)
+
 
 def seconds_per_epoch(stage: Stage, world: World) -> float:
     """The time on one device for an epoch and its validation."""
-    data, schedule = stage.data, stage.schedule
-    tune_for(world.device)
-    step = Step(stage, stage.build_network(world.device), world)
-    domains = len(data.train.domain_names)
+    data, schedule, inference = stage.data, stage.schedule, stage.untrained(world)
+    run = graphed_if_asked(Step(stage, inference.network, world))
+    epoch_rows = int(np.bincount(data.train.domains).max())
+    validated = sum(len(images) for images in (data.val, *data.ood_val.values()) if images)
 
-    def seconds_per_image(rows: int) -> tuple[float, float]:
-        positions = np.arange(rows * domains) % len(data.train)
-        arrays = data.train.pixels.read(data.train.rows[positions]), data.train.labels[positions]
-        loaded = Loaded(*(torch.from_numpy(a).to(world.device) for a in (*arrays, positions)))
-        count = len(positions)
-
-        @torch.no_grad()
-        @torch.autocast(world.device.type, torch.bfloat16, step.bf16)
-        def forward() -> None:
-            step.network.backbone(centre_crop(loaded.pixels, data.size))
-
-        training = _time(lambda: step(loaded, Shard(0, count, count)), world)
-        return training / count, _time(forward, world) / count
+    def estimate(rows: int, patience: float) -> float:
+        loaded, shard = _sample(stage, rows, world)
+        training = _fastest(lambda: run(loaded, shard), patience, world)
+        forward = _fastest(lambda: _forward(inference, loaded), patience, world)
+        return training * epoch_rows / rows + forward * validated / shard.total
 
     # Small batches overstate the cost, but one whole batch of large images can take a minute.
-    rows = min(4, schedule.batch_size)
-    training, forward = seconds_per_image(rows)
-    if (affordable := min(schedule.batch_size, int(1 / (training * domains)))) > rows:
-        training, forward = seconds_per_image(affordable)
-
-    validated = sum(len(images) for images in (data.val, *data.ood_val.values()) if images)
-    visited = domains * int(np.bincount(data.train.domains).max())
-    return visited * training + validated * forward
+    rough = estimate(rows := min(4, schedule.batch_size), patience=0)
+    patience = min(1, PATIENCE * rough * schedule.epochs)
+    affordable = min(schedule.batch_size, int(patience * epoch_rows / rough))
+    return estimate(affordable, patience / 2) if affordable > rows else rough
 
 
-def _time(action: Callable[[], None], world: World) -> float:
-    """The fastest of a few runs, since the first also chooses kernels."""
+def _sample(stage: Stage, rows: int, world: World) -> tuple[Loaded, Shard]:
+    train = stage.data.train
+    positions = np.arange(count := rows * len(train.domain_names)) % len(train)
+    arrays = train.pixels.read(train.rows[positions]), train.labels[positions], positions
+    return Loaded(*(torch.from_numpy(a).to(world.device) for a in arrays)), Shard.whole(count)
+
+
+@torch.no_grad()
+def _forward(inference: Inference, loaded: Loaded) -> None:
+    with torch.autocast(inference.world.device.type, torch.bfloat16, inference.bf16):
+        inference.network.backbone(centre_crop(loaded.pixels, inference.size))
+
+
+def _fastest(action: Callable[[], None], patience: float, world: World) -> float:
+    """Of at least two runs, since the first also chooses kernels."""
     seconds: list[float] = []
-    while len(seconds) < 2 or (len(seconds) < 10 and sum(seconds) < 0.5):
+    while len(seconds) < 2 or (len(seconds) < 10 and sum(seconds) < patience):
         started = time.perf_counter()
         action()
-        if world.device.type == "cuda":
-            torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
+        seconds.append(synchronised_clock(world.device) - started)
     return min(seconds)

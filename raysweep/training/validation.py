@@ -73,9 +73,7 @@ def _pretext_validation(stage: Stage, inference: Inference) -> dict[str, float]:
 
     def measure(batch: Batch) -> Tensor:
         count = len(batch.images)
-        figures = losses(
-            batch, {task.name: Draws(generator, Shard(0, count, count)) for task in tasks}
-        )
+        figures = losses(batch, {task.name: Draws(generator, Shard.whole(count)) for task in tasks})
         return torch.stack([figures[name.removeprefix("val/")].float() for name in names]).expand(
             count, -1
         )

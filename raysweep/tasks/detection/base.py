@@ -74,7 +74,6 @@ class Scene:
 class Detector(Erm):
     """An objective on a feature pyramid. Shapes vary from step to step, unlike other tasks'."""
 
-    classifies = False
     takes_mixup = False
     needs_levels = True
     measure: ClassVar[str]  # "box" or "mask"
