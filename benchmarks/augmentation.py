@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 from torchvision import transforms as T
 
-from benchmarks.common import DEVICE, now, print_header, print_row
+from benchmarks.common import DEVICE, now
 from raysweep.data.draws import Draws, Shard
 from raysweep.training.augmentation import Augmentation
 from raysweep.training.hardware import tune_for
@@ -21,31 +21,29 @@ KINDS = {
 }
 
 
-def fastest(action, rounds):
+def fastest(action):
     seconds = []
-    for _ in range(rounds + 2):
+    for _ in range(5):
         started = now()
         action()
         seconds.append(now() - started)
     return min(seconds)
 
 
-def compare(settings, steps, size, count, rounds):
+def compare(settings, steps, size, count):
     pixels = torch.randint(256, (count, size, size, 3), dtype=torch.uint8)
-    on_device, draws = pixels.to(DEVICE), Draws(torch.Generator(DEVICE), Shard(0, count, count))
+    on_device, draws = pixels.to(DEVICE), Draws(torch.Generator(DEVICE), Shard.whole(count))
     ours = Augmentation(augment="resized_crop").changed(settings)
     plain = T.Compose([T.RandomResizedCrop(size), T.RandomHorizontalFlip(), *steps, T.ToTensor()])
     theirs = fastest(
-        lambda: torch.stack([plain(Image.fromarray(p)) for p in pixels.numpy()]).to(DEVICE), rounds
+        lambda: torch.stack([plain(Image.fromarray(p)) for p in pixels.numpy()]).to(DEVICE)
     )
-    mine = fastest(lambda: ours.augmented(on_device, size, draws), rounds)
+    mine = fastest(lambda: ours.augmented(on_device, size, draws))
     return f"{count / mine:,.0f} ({theirs / mine:.1f}×)"
 
 
-def run(folder, rounds):
+def run(folder):
     tune_for(DEVICE)
-    print_header("Augmentation", "32 pixels, images/s", "224 pixels, images/s")
+    yield "Augmentation", "32 pixels, images/s", "224 pixels, images/s"
     for name, kind in KINDS.items():
-        print_row(
-            name, *(compare(*kind, size, count, rounds) for size, count in ((32, 512), (224, 128)))
-        )
+        yield name, compare(*kind, 32, 512), compare(*kind, 224, 128)

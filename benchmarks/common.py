@@ -1,15 +1,18 @@
 """What every benchmark needs: images, a clock, and contenders that cannot disturb each other."""
 
+import io
 import multiprocessing
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from statistics import median
 
 import numpy as np
-import torch
+from PIL import Image
 
 from raysweep.data.dataset import Pixels
 from raysweep.data.splits import ImageSet
+from raysweep.hashing import derive_seed
+from raysweep.training.timing import synchronised_clock
 from raysweep.world import best_device
 
 DEVICE = best_device()
@@ -27,31 +30,57 @@ def noise_images(path, count, side, classes=10, domains=1):
 
 
 def now():
-    if ON_GPU:
-        torch.cuda.synchronize()
-    return time.perf_counter()
+    return synchronised_clock(DEVICE)
 
 
 def in_new_process(function, *arguments):
     """raysweep tunes its process's allocator, which must not help the plain recipe."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        return pool.submit(_call_and_leave, function, *arguments).result()
 
 
-def race(contenders, rounds):
-    """Each contender's median figures. They take turns, so a slow spell hits all alike."""
-    runs = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, call in contenders.items():
-            runs[name].append(in_new_process(*call))
-    return {name: [*map(median, zip(*figures, strict=True))] for name, figures in runs.items()}
+def _call_and_leave(function, *arguments):
+    try:
+        return function(*arguments)
+    finally:  # the decoder's idle workers would keep the process for five minutes
+        if loky := sys.modules.get("joblib.externals.loky"):
+            loky.get_reusable_executor().shutdown()
 
 
-def print_row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+def command_cost(folder, module, *arguments):
+    """A whole command's seconds, start-up included, and its main process's most megabytes."""
+    import psutil
+
+    command, most = [sys.executable, "-m", module, *map(str, arguments)], 0
+    with (log := folder / "command.log").open("w") as output:
+        started = time.perf_counter()
+        process = psutil.Popen(command, cwd=folder, stdout=output, stderr=output)
+        while process.poll() is None:
+            most = max(most, process.memory_info().rss)
+            time.sleep(0.03)
+    if process.returncode:
+        raise RuntimeError(f"{command} failed:\n{log.read_text()[-5000:]}")
+    return time.perf_counter() - started, most >> 20
 
 
-def print_header(*cells):
-    print()
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
+def command_seconds(folder, module, *arguments):
+    return command_cost(folder, module, *arguments)[0]
+
+
+def as_options(settings):
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def write_noise(path, count, side, classes=10, **columns):
+    """A Parquet file of small random JPEGs."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng, images = np.random.default_rng(derive_seed(path.parent.name, path.name)), []
+    for _ in range(count):
+        noise = Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8))
+        noise.resize((side, side)).save(file := io.BytesIO(), "JPEG")
+        images.append(file.getvalue())
+    table = {"image": images, "label": np.arange(count) % classes}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(table | {key: [v] * count for key, v in columns.items()}), path)

@@ -8,7 +8,7 @@ from time import perf_counter
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import in_new_process, print_header, print_row
+from benchmarks.common import in_new_process
 from raysweep.data.library import Library
 
 SIDE = 64
@@ -41,9 +41,6 @@ def time_ours(root, cache):
     times.append(perf_counter())
     Library().dataset(str(root)).decode(np.arange(len(dataset.index)), SIDE, "crop")
     times.append(perf_counter())
-    from joblib.externals.loky import get_reusable_executor
-
-    get_reusable_executor().shutdown()
     return *np.diff(times), peak_megabytes() - before
 
 
@@ -58,14 +55,12 @@ def time_image_folder(root):
     return perf_counter() - started
 
 
-def run(folder, rounds):
-    print_header(
-        "Files", "Index, s", "Reopen, s", "Decode, s", "ImageFolder, s", "Added memory, MB"
-    )
+def run(folder):
+    yield "Files", "Index, s", "Reopen, s", "Decode, s", "ImageFolder, s", "Added memory, MB"
     for count, size in ((10_000, (160, 120)), (100_000, (160, 120)), (5_000, (1024, 768))):
         write_folders(root := folder / str(count), count, size)
         index, decode, reopen, memory = in_new_process(time_ours, root, folder / "cache")
         plain = in_new_process(time_image_folder, root)
         work = f"{count:,} at {size[0]}×{size[1]}"
         decoding = f"{decode:.1f} ({plain / decode:.1f}×)"
-        print_row(work, f"{index:.1f}", f"{reopen:.2f}", decoding, f"{plain:.1f}", memory)
+        yield work, f"{index:.1f}", f"{reopen:.2f}", decoding, f"{plain:.1f}", memory

@@ -53,10 +53,10 @@ class Pictures(Dataset):
         return self.transform(Image.fromarray(self.pixels[row])), self.labels[row]
 
 
-def loader(dataset, batch_size, device, shuffle=False):
+def loader(dataset, batch_size, device, **options):
     # On a CPU the network already has every core, and loader processes only slow it down.
-    workers = 4 if device.type == "cuda" else 0
-    return DataLoader(dataset, batch_size, shuffle, num_workers=workers, pin_memory=workers > 0)
+    on_gpu = {"num_workers": 4, "pin_memory": True, "persistent_workers": True}
+    return DataLoader(dataset, batch_size, **options, **on_gpu if device.type == "cuda" else {})
 
 
 class PlainLoRot:
@@ -81,7 +81,7 @@ class PlainLoRot:
         total = 0
         for images, labels in self.batches:
             images, labels = images.to(self.device), labels.to(self.device)
-            targets = self.rotate_in_place(images)
+            targets = self.rotate_in_place(images) if self.weight else 0 * labels
             features = self.features(images)
             class_loss = F.cross_entropy(self.classifier(features), labels)
             if self.variant == "e":  # the authors' LoRot-E runs the backbone once for each head

@@ -18,7 +18,8 @@ from raysweep.trial import Trial
 # So many failures with one reason, and no success, mean that the sweep itself is broken.
 FAILURES_BEFORE_GIVING_UP = 3
 SECONDS_BETWEEN_SAVES = 2
-FINISHES_BETWEEN_TIDYING = 50
+ENTRIES_SAVED_AT_ONCE = 200
+SECONDS_BETWEEN_TIDYING = 60
 
 Watcher = Callable[[Entry, TrialRecord, Progress | None], None]
 
@@ -45,7 +46,7 @@ class Agenda:
         self._running: dict[str, Open] = {}  # by stage, so that no stage is trained twice at once
         self._failed_stages: dict[str, Failure] = {}
         self._folds: dict[str, Fold] = {}
-        self._saved, self._finishes = 0.0, 0
+        self._saved, self._tidied = 0.0, time.monotonic()
 
     def load(self) -> None:
         """Take over whatever an earlier run left that still applies."""
@@ -93,7 +94,7 @@ class Agenda:
                 self._running[ready.stage_id] = self._waiting.pop(ready.trial.id)
                 ready.entry.status, ready.entry.history = "running", []
                 self._notify(ready.entry, ready.record)
-                # A suggestion exists nowhere else, so it must be on record before it runs.
+                # A suggestion exists nowhere else, so it goes on record before it runs.
                 self._save(now=ready.entry.role == "search")
                 return ready.job
         return None
@@ -141,7 +142,7 @@ class Agenda:
                     self._note(
                         f"The space holds only {len(fold)} distinct trials, so the search ended."
                     )
-            self._save(now=True)
+            self.store.save_sweep(self.record)
             complete = self.is_concluded and not self._waiting
             self._tidy(self.plan.sweep.keep if complete else None)
 
@@ -199,8 +200,7 @@ class Agenda:
         for waiting in self._waiting.values():
             if waiting.stage_id == stage:
                 waiting.job = Job.next_of(waiting.trial, self.store)
-        self._finishes += 1
-        if self._finishes % FINISHES_BETWEEN_TIDYING == 0:
+        if time.monotonic() - self._tidied > SECONDS_BETWEEN_TIDYING:
             self._tidy(None)
 
     def _suspend(self, running: Open, status: Status) -> None:
@@ -234,13 +234,16 @@ class Agenda:
             self.fatal_error = f"Every trial fails alike. {reasons[0]}"
 
     def _save(self, now: bool = False) -> None:
-        if now or time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES:
+        """The record is written whole, so a large one waits longer, and even if it is urgent."""
+        size = max(1, len(self.record.entries) / ENTRIES_SAVED_AT_ONCE)
+        if (now and size == 1) or time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES * size:
             self.store.save_sweep(self.record)
             self._saved = time.monotonic()
 
     def _tidy(self, keep: int | None) -> None:
         for stage in expendable(self.store, self.record, keep):
             self.store.delete_stage(stage)
+        self._tidied = time.monotonic()
 
     @contextmanager
     def _stopping_if_the_store_fails(self) -> Iterator[None]:

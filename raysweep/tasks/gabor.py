@@ -5,6 +5,7 @@ The paper gives only the steps' order; the normalisation and the threshold are o
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -71,14 +72,23 @@ class Edges(nn.Module):
         kernels = torch.tensor(np.stack([kernel(angle) for angle in ANGLES]))
         kernels = kernels / kernels.sum(dim=(1, 2), keepdim=True)
         self.register_buffer("bank", kernels[:, None].float(), persistent=False)
-        self.register_buffer("luma", torch.tensor(LUMA).view(3, 1, 1), persistent=False)
+        self.register_buffer("luma", torch.tensor(LUMA), persistent=False)
 
     def forward(self, images: Tensor, threshold: float) -> Tensor:
         with full_precision(images):
-            planes = images.flatten(0, 1)[:, None]
-            responses = F.conv2d(F.pad(planes, (5, 5, 5, 5), mode="reflect"), self.bank)
-            filtered = responses.amax(dim=1).clamp_(0, 1).view(images.shape)
-            return (((filtered - images) * self.luma).sum(dim=1, keepdim=True) > threshold).float()
+            return torch.cat([self._rise(part) > threshold for part in images.split(16)]).float()
+
+    def _rise(self, images: Tensor) -> Tensor:
+        """By how much the strongest filter brightens each pixel."""
+        # With every plane as a channel of one picture, the filters use the whole vector unit.
+        count, _, height, width = images.shape
+        planes = images.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
+        padded = F.pad(planes.contiguous(memory_format=torch.channels_last), [5] * 4, "reflect")
+        kernels = self.bank[:, None].repeat(1, 3 * count, 1, 1, 1)
+        responses = (F.conv2d(padded, each, groups=3 * count) for each in kernels)
+        rise = reduce(torch.Tensor.clamp_min_, responses).clamp_(0, 1).sub_(planes)
+        grey = rise.permute(0, 2, 3, 1).reshape(-1, 3) @ self.luma
+        return grey.view(1, height, width, count).permute(3, 0, 1, 2)
 
 
 class Decoder(nn.Module):

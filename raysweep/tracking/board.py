@@ -44,13 +44,12 @@ def _write_row(experiment: Experiment, row: Row, sweep: SweepRecord) -> str:
     key = "row-" + digest(row.role, row.config, sweep.config, sweep.fingerprints)
     name = row.role if row.role in ("baseline", "selected") else settings_name(row.config)
     run = experiment.summary_run(key, name)
-    figures = {name: statistic.mean for name, statistic in row.metrics.items()}
+    figures = {safe_name(name): statistic.mean for name, statistic in row.metrics.items()}
     figures |= {"seeds": len(row.seeds)} | ({"rank": row.rank} if row.rank else {})
-    if (state := digest(figures)) != run.status:
+    if changed := figures.items() - run.figures.items():  # mostly just the rank
         now = int(time.time() * 1000)
-        metrics = [Metric(safe_name(name), value, now, 0) for name, value in figures.items()]
+        metrics = [Metric(name, value, now, 0) for name, value in changed]
         params = [Param(safe_name(k), short(v)[:LONGEST_VALUE]) for k, v in row.config.items()]
-        experiment.client.log_batch(run.id, metrics, params)
-        experiment.client.set_tag(run.id, "status", state)
-        run.status = state
+        experiment.client.log_batch(run.id, metrics, [] if run.figures else params)
+        run.figures = figures
     return key

@@ -15,17 +15,21 @@ from raysweep.tracking.mirror import Snapshot
 
 LONGEST_VALUE = 6000
 PARENT = "mlflow.parentRunId"
-ENDINGS = {"finished": "FINISHED", "pruned": "KILLED", "killed": "KILLED", "running": "RUNNING"}
+ENDINGS = {"finished": "FINISHED", "pruned": "KILLED", "killed": "KILLED"}
 
 
 @dataclass
 class Run:
     id: str
     started: int
-    status: str
+    tags: dict[str, str]
     described: bool = False
-    parent: str = ""
+    figures: dict[str, float] = field(default_factory=dict)  # the latest, of a summary
     points: Counter[str] = field(default_factory=Counter)  # already logged, for each curve
+
+    @property
+    def status(self) -> str:
+        return self.tags.get("status", "")
 
 
 class Experiment:
@@ -40,16 +44,10 @@ class Experiment:
         while True:
             page = self.client.search_runs([self.id], max_results=5000, page_token=token)
             for run in page:
-                if trial := run.data.tags.get("trial") or run.data.tags.get("summary"):
-                    status = run.data.tags.get("status", "")
-                    described = bool(run.data.params)
-                    self.runs[trial] = Run(
-                        run.info.run_id,
-                        run.info.start_time,
-                        status,
-                        described,
-                        run.data.tags.get(PARENT, ""),
-                    )
+                info, tags = run.info, run.data.tags
+                if key := tags.get("trial") or tags.get("summary"):
+                    known = bool(run.data.params), run.data.metrics
+                    self.runs[key] = Run(info.run_id, info.start_time, tags, *known)
             if not (token := page.token):
                 break
 
@@ -59,15 +57,13 @@ class Experiment:
 
     def write(self, snapshot: Snapshot) -> None:
         record = snapshot.record
+        tags = _tags(snapshot)
         if record.id not in self.runs:
-            info = self.client.create_run(
-                self.id, tags={"trial": record.id}, run_name=snapshot.name
-            ).info
-            self.runs[record.id] = Run(info.run_id, info.start_time, "")
+            self._create(record.id, snapshot.name, tags | {"status": "running"})
         run = self.runs[record.id]
         if self.has(record.id, record.status):
             return
-        if run.status not in ("", "running"):
+        if run.status != "running":
             run.points.clear()
         if not run.described:
             self._describe(run, snapshot)
@@ -83,36 +79,48 @@ class Experiment:
         metrics += [
             Metric(safe_name(name), value, now, last) for name, value in record.metrics.items()
         ]
-        self.client.log_batch(run.id, metrics)
+        if metrics:
+            self.client.log_batch(run.id, metrics)
         run.points = Counter({name: len(curve) for name, curve in record.curves.items()})
         if run.status != record.status:
-            self._set_status(run, snapshot)
+            if record.status == "running":
+                self.client.update_run(run.id, "RUNNING")
+            else:
+                self.client.set_terminated(run.id, ENDINGS.get(record.status, "FAILED"))
+            self.tag(run, tags)
 
     def summary_run(self, key: str, name: str) -> Run:
         """A run that stands for several trials."""
         if key not in self.runs:
-            info = self.client.create_run(
-                self.id, tags={"summary": key, "status": "-"}, run_name=name
-            ).info
-            self.client.set_terminated(info.run_id)
-            self.runs[key] = Run(info.run_id, info.start_time, "-")
+            self.client.set_terminated(self._create(key, name, {"summary": key}).id)
         return self.runs[key]
 
+    def tag(self, run: Run, tags: dict[str, str]) -> None:
+        """Only what has changed is sent, since MLflow writes tags one by one."""
+        if changed := [
+            RunTag(key, text) for key, text in tags.items() if run.tags.get(key) != text
+        ]:
+            self.client.log_batch(run.id, tags=changed)
+            run.tags |= tags
+
     def nest(self, key: str, parent: str) -> None:
-        if (run := self.runs[key]).parent != parent:
-            if parent:
-                self.client.set_tag(run.id, PARENT, parent)
-            else:
-                self.client.delete_tag(run.id, PARENT)
-            run.parent = parent
+        if parent:
+            self.tag(self.runs[key], {PARENT: parent})
+        elif PARENT in (run := self.runs[key]).tags:
+            self.client.delete_tag(run.id, PARENT)
+            del run.tags[PARENT]
 
     def mark_dead_runs(self) -> None:
         """Close the runs that a killed driver left open."""
         for run in self.runs.values():
-            if run.status in ("running", ""):
+            if run.status == "running":
                 self.client.set_terminated(run.id, "KILLED")
-                self.client.set_tag(run.id, "status", "killed")
-                run.status = "killed"
+                self.tag(run, {"status": "killed"})
+
+    def _create(self, key: str, name: str, tags: dict[str, str]) -> Run:
+        info = self.client.create_run(self.id, tags=tags, run_name=name).info
+        self.runs[key] = Run(info.run_id, info.start_time, tags)
+        return self.runs[key]
 
     def _describe(self, run: Run, snapshot: Snapshot) -> None:
         record = snapshot.record
@@ -132,24 +140,6 @@ class Experiment:
         self.client.log_batch(run.id, params=params)
         run.described = True
 
-    def _set_status(self, run: Run, snapshot: Snapshot) -> None:
-        record = snapshot.record
-        if record.status == "running":
-            self.client.update_run(run.id, "RUNNING")
-        else:
-            self.client.set_terminated(run.id, ENDINGS.get(record.status, "FAILED"))
-        tags = {
-            **snapshot.tags,
-            **{f"version.{name}": value for name, value in record.provenance.items()},
-            **{f"data.{name}": value for name, value in record.fingerprints.items()},
-            "notes": "\n".join(record.notes),
-            "error": record.error,
-            "status": record.status,
-        }
-        batch = [RunTag(safe_name(key), text[:LONGEST_VALUE]) for key, text in tags.items()]
-        self.client.log_batch(run.id, tags=batch)
-        run.status = record.status
-
     def _find_or_create(self, store: Store, name: str) -> str:
         if found := self.client.get_experiment_by_name(name):
             if found.lifecycle_stage == "deleted":
@@ -160,6 +150,20 @@ class Experiment:
         artifacts = None if served else (store.local / "artifacts").as_uri()
         kind = {"mlflow.experimentKind": "custom_model_development"}
         return self.client.create_experiment(name, artifacts, kind)
+
+
+def _tags(snapshot: Snapshot) -> dict[str, str]:
+    record = snapshot.record
+    tags = {
+        **snapshot.tags,
+        **{f"version.{name}": value for name, value in record.provenance.items()},
+        **{f"data.{name}": value for name, value in record.fingerprints.items()},
+        "trial": record.id,
+        "notes": "\n".join(record.notes),
+        "error": record.error,
+        "status": record.status,
+    }
+    return {safe_name(key): text[:LONGEST_VALUE] for key, text in tags.items()}
 
 
 def safe_name(name: str) -> str:
