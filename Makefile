@@ -20,7 +20,7 @@ test: install
 	$(BIN)/pytest
 
 bench: install
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --write
 
 # The versions that cluster nodes install: those that are installed here.
 pins: install
@@ -29,4 +29,4 @@ pins: install
 # Needs neither Ray nor MLflow, so it also runs on a bare GPU machine: make gpu BIN=/usr/bin
 gpu:
 	$(BIN)/python -m pytest -m gpu tests/gpu
-	$(BIN)/python -m benchmarks lorot pretext full_trial
+	$(BIN)/python -m benchmarks machine full_device streaming

@@ -61,3 +61,4 @@ class Forecast:
             return (sum(map(cost, self._known)) + searching) / slots
         finally:
             torch.set_num_threads(threads)
+            torch.cuda.empty_cache()  # the trials need that memory

@@ -31,8 +31,12 @@ class Station:
 
     def assign(self, added: Mapping[str, bytes], dropped: Sequence[str] = ()) -> None:
         """Jobs come pickled, so that one which cannot be loaded here fails with its reason."""
-        for trial in dropped:
-            self._pack.drop(trial)
+        try:
+            for trial in dropped:
+                self._pack.drop(trial)
+        except Exception:  # nobody awaits this call, so the next step has to bring it to light
+            self.is_ruined = True
+            return
         for trial, pickled in added.items():
             try:
                 self._begin(pickle.loads(pickled))
