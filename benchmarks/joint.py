@@ -35,33 +35,34 @@ def our_search(folder):
     return seconds, found
 
 
+def mean_best(found):
+    return f"{fmean(max(trials)[0] for trials in found.values()):.1f}"
+
+
+def times_to(levels, found):
+    for target, trials in found.items():
+        yield min(seconds for score, seconds in trials if score >= levels[target])
+
+
 def run(folder):
     for source in ("pacs", "cifar100"):
         Library().dataset(source)
     options = as_options(SETTINGS)
     command_seconds(folder, "raysweep", "joint", "--dry-run", *options)  # decodes, for both alike
-    our_seconds, ours = our_search(folder)
-    their_seconds = command_seconds(folder, "benchmarks.stock_tune", "expert", "joint", *options)
-    theirs = json.loads((folder / "results.json").read_text())
-
-    def best(found, target):
-        return max(score for score, _ in found[target])
-
-    def times_to_a_score_that_both_reach(found):
-        for target, trials in found.items():
-            level = min(best(ours, target), best(theirs, target))
-            yield min(seconds for score, seconds in trials if score >= level)
-
-    # Our studies run side by side, and the expert's in turn.
-    mine, other = (
-        max(times_to_a_score_that_both_reach(ours)),
-        sum(times_to_a_score_that_both_reach(theirs)),
-    )
-    yield "", "raysweep", "Expert"
-    yield (
-        "The whole search, s",
-        f"{our_seconds:.0f}",
-        f"{their_seconds:.0f} ({their_seconds / our_seconds:.2f}×)",
-    )
-    yield "Best score", *(f"{fmean(best(f, target) for target in f):.1f}" for f in (ours, theirs))
-    yield "To an equally good answer, s", f"{mine:.0f}", f"{other:.0f} ({other / mine:.2f}×)"
+    seconds, ours = our_search(folder)
+    hindsight = "To a score that both reach, s"
+    yield "Search", "Whole search, s", "Best score", hindsight, "raysweep to that score, s"
+    yield "raysweep", f"{seconds:.0f}", mean_best(ours), "", ""
+    for who, start in (("expert", 0.3), ("hasty", 0.1)):
+        whole = command_seconds(folder, "benchmarks.stock_tune", who, "joint", *options)
+        theirs = json.loads((folder / "results.json").read_text())
+        levels = {target: min(max(ours[target])[0], max(theirs[target])[0]) for target in ours}
+        # Our studies run side by side. The expert's run in turn, each stopped with hindsight.
+        mine, other = max(times_to(levels, ours)), sum(times_to(levels, theirs))
+        yield (
+            f"Expert, pruning from {start}",
+            f"{whole:.0f} ({whole / seconds:.2f}×)",
+            mean_best(theirs),
+            f"{other:.0f} ({other / mine:.2f}×)",
+            f"{mine:.0f}",
+        )

@@ -1,9 +1,10 @@
 """A bundled sweep as stock Ray Tune runs it, with Tune's MLflow callback.
 
-python -m benchmarks.stock_tune plain|expert SWEEP --set=KEY=VALUE…
+python -m benchmarks.stock_tune plain|expert|hasty SWEEP --set=KEY=VALUE…
 
 The expert reuses actors. Over a grid both train each pretraining once, as we do. In a search the
 expert has OptunaSearch and ASHA, and each trial is one function that pretrains and then finetunes.
+The hasty expert begins to prune after a tenth of the schedule, and the other where we do.
 What happened is written to results.json.
 """
 
@@ -130,7 +131,7 @@ def run_grid(plan, expert):
     return [result["seconds"] for result in results]
 
 
-def run_search(plan, devices):
+def run_search(plan, devices, prune_after):
     """For each target, its finished trials' scores and the seconds since its study began."""
     found, epochs = {}, plan.base.train.epochs
     for seed, target in enumerate(plan.targets):
@@ -145,7 +146,10 @@ def run_search(plan, devices):
             mode="max",
             search_alg=OptunaSearch(plan.sweep.space, "score", "max", seed=seed),
             scheduler=ASHAScheduler(
-                "epoch", max_t=epochs + 1, grace_period=max(1, epochs // 10), reduction_factor=3
+                "epoch",
+                max_t=epochs + 1,
+                grace_period=round(prune_after * epochs),
+                reduction_factor=3,
             ),
             num_samples=plan.sweep.trials,
             max_concurrent_trials=4 * devices.gpus or devices.cpus,
@@ -160,8 +164,10 @@ def main(who, name, *sets):
     plan.store.prepare()
     send_users_code(plan.base.origin)
     with private_ray(devices := Devices.here(), for_train=False):
-        is_grid = isinstance(plan.space, Grid)
-        results = run_grid(plan, who == "expert") if is_grid else run_search(plan, devices)
+        if isinstance(plan.space, Grid):
+            results = run_grid(plan, who != "plain")
+        else:
+            results = run_search(plan, devices, 0.1 if who == "hasty" else plan.prune_after)
     Path("results.json").write_text(json.dumps(results))
 
 
