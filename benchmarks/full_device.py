@@ -1,4 +1,4 @@
-"""A trial's cost on a device that each system fills as well as it can. It needs no Ray."""
+"""A trial's cost on a GPU that each system fills as well as it can. It needs no Ray."""
 
 import multiprocessing
 import time
@@ -12,10 +12,9 @@ from benchmarks.work import stage_of
 from raysweep.training.packing import Pack, width_for
 from raysweep.world import World
 
-# Batches in an epoch: on a GPU, as many as in the real data.
-BATCHES = {"LoRot-I": 703, "PACS finetune": 35} if ON_GPU else {"LoRot-I": 2, "PACS finetune": 1}
+BATCHES = {"LoRot-I": 703, "PACS finetune": 35}  # in an epoch of the real data
 EPOCHS = 2  # after one that warms up
-PROCESSES = (2, 4) if ON_GPU else (2,)
+PROCESSES = (2, 4)
 
 
 def time_ours(stage, cuda_graph, pack):
@@ -54,6 +53,9 @@ def time_expert(stage, compiled, count):
 
 
 def run(folder):
+    if not ON_GPU:
+        print("Skipped. It needs a GPU.")
+        return
     yield "Work", "System", "At once", "Seconds for each trial's epoch"
     for work, batches in BATCHES.items():
         stage = stage_of(work, folder, batches, **SIZES[work][1])
@@ -65,6 +67,6 @@ def run(folder):
             seconds, width = in_new_process(time_ours, stage, *options)
             yield work, name, width, f"{seconds:.3f}"
         yield work, "plain", 1, f"{in_new_process(time_loop, *plain_loop(stage)):.3f}"
-        for name in ("expert", "expert, compiled")[: 1 + ON_GPU]:
+        for name in ("expert", "expert, compiled"):
             seconds, count = min((time_expert(stage, name != "expert", n), n) for n in PROCESSES)
             yield work, name, count, f"{seconds:.3f}"

@@ -222,6 +222,23 @@ def test_a_faulty_sweep_is_refused(library, store, space, keywords, message):
         agenda_for(library, store, space, **keywords)
 
 
+@pytest.mark.parametrize(("scale", "timed", "expected"), [(1e4, 2, 4e4), (1e-9, 1, 2e-9)])
+def test_only_a_long_sweep_has_every_kind_of_stage_timed(
+    library, store, monkeypatch, scale, timed, expected
+):
+    labels = []
+
+    def seconds_per_epoch(stage, world):
+        labels.append(stage.label)
+        return scale * {"erm": 0.1, "erm+lorot": 0.3}[stage.label]
+
+    monkeypatch.setattr("raysweep.search.forecast.seconds_per_epoch", seconds_per_epoch)
+    space = {"train.tasks": tune.grid_search(["none", "lorot"])}
+    forecast = Forecast.of(agenda_for(library, store, space, seeds=1))
+    assert forecast.seconds(Devices(1, 0, 1 << 40)) == pytest.approx(expected)
+    assert len(labels) == timed
+
+
 def test_counts_must_be_positive():
     with pytest.raises(InputError, match="seeds must be"):
         Sweep(toy(), seeds=0)

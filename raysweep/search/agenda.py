@@ -234,7 +234,7 @@ class Agenda:
             self.fatal_error = f"Every trial fails alike. {reasons[0]}"
 
     def _save(self, now: bool = False) -> None:
-        """The record is written whole, so a large one waits longer, and even if it is urgent."""
+        """The record is written whole, so a large one waits longer, even when it is urgent."""
         size = max(1, len(self.record.entries) / ENTRIES_SAVED_AT_ONCE)
         if (now and size == 1) or time.monotonic() - self._saved > SECONDS_BETWEEN_SAVES * size:
             self.store.save_sweep(self.record)

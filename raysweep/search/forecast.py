@@ -1,7 +1,9 @@
 """How much work a sweep has left, and how long this machine would take over it."""
 
+import time
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import fmean
 
 import torch
 
@@ -9,7 +11,7 @@ from raysweep.search.agenda import Agenda
 from raysweep.search.devices import Devices
 from raysweep.search.space import Search
 from raysweep.training.stage import Stage
-from raysweep.training.timing import seconds_per_epoch
+from raysweep.training.timing import PATIENCE, seconds_per_epoch
 from raysweep.world import World
 
 
@@ -45,20 +47,36 @@ class Forecast:
         return len(self._known) + self._unchosen
 
     def seconds(self, devices: Devices) -> float:
-        """Without pruning. Each kind of stage is timed for a few steps."""
+        """Without pruning."""
         slots = devices.slots(1, self.left * max(self.workers, default=1))
-        timed: dict[str, float] = {}
-
-        def cost(stage: Stage) -> float:
-            if stage.kind not in timed:
-                timed[stage.kind] = seconds_per_epoch(stage, World()) / len(stage.data.train)
-            return timed[stage.kind] * len(stage.data.train) * stage.schedule.epochs
+        stages = {stage.kind: stage for stage in (*self._known, *self._typical)}
+        images: dict[str, float] = defaultdict(float)
+        for stage in self._known:
+            images[stage.kind] += _images(stage)
+        for stage in self._typical:
+            images[stage.kind] += _images(stage) * self._unchosen / len(self._typical)
 
         threads = torch.get_num_threads()
         torch.set_num_threads(max(1, int(devices.per_worker(1, slots)["CPU"])))
         try:
-            searching = self._unchosen * fmean(map(cost, self._typical)) if self._unchosen else 0
-            return (sum(map(cost, self._known)) + searching) / slots
+            return _seconds(stages, images) / slots
         finally:
             torch.set_num_threads(threads)
             torch.cuda.empty_cache()  # the trials need that memory
+
+
+def _seconds(stages: Mapping[str, Stage], images: Mapping[str, float]) -> float:
+    """Each kind is timed, the largest first. In a short sweep the rest are taken to be alike."""
+    started, seconds, timed = time.monotonic(), 0.0, 0.0
+    everything = sum(images.values())
+    for kind in sorted(images, key=images.__getitem__, reverse=True):
+        stage = stages[kind]
+        seconds += images[kind] * seconds_per_epoch(stage, World()) / len(stage.data.train)
+        timed += images[kind]
+        if time.monotonic() - started > PATIENCE * seconds * everything / timed:
+            break
+    return seconds * everything / timed
+
+
+def _images(stage: Stage) -> int:
+    return len(stage.data.train) * stage.schedule.epochs

@@ -16,7 +16,7 @@ from raysweep.training.stage import Stage
 from raysweep.training.step import Step
 from raysweep.world import World
 
-PATIENCE = 0.01  # the share of a stage's time that a closer look at it may take, up to a second
+PATIENCE = 0.01  # the share of some work's time that estimating it may take
 
 
 def synchronised_clock(device: torch.device) -> float:
