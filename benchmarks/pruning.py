@@ -61,7 +61,7 @@ def rows(title, store, role, objectives, default):
             title,
             f"{prune_after}, the default" if prune_after == default else prune_after,
             f"{fmean(shares):.0%}",
-            f"{fmean(loss == 0 for loss in losses):.0%}",
+            f"{fmean(loss == 0 for loss in losses):.1%}",
             f"{fmean(losses):.2f}",
             f"{max(losses):.2f}",
         )
