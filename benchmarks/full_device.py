@@ -25,10 +25,8 @@ def time_ours(stage, cuda_graph, pack):
     for seed in range(pack.width):
         pack.add(str(seed), our_epochs(replace(stage, seed=seed)))
     while pack:
-        outcomes = list(pack.turn().values())
-        if errors := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
-            raise errors[0]
-        if outcomes[0] and outcomes[0].metrics:
+        first, *_ = pack.turn_or_raise().values()
+        if first and first.metrics:
             ends.append(now())
     return (ends[-1] - ends[0]) / EPOCHS / pack.width, pack.width
 

@@ -54,9 +54,8 @@ def private_ray(devices: Devices, for_train: bool) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
-        shutil.rmtree(
-            session.address_info["session_dir"], ignore_errors=True
-        )  # its logs stay after an error
+        # After an error its logs stay.
+        shutil.rmtree(session.address_info["session_dir"], ignore_errors=True)
 
 
 @contextmanager

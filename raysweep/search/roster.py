@@ -36,7 +36,8 @@ class Roster:
 
         added: list[Job] = []
         if not held:  # its width for the next kind of job comes with its next report
-            added += filter(None, [self._start()])
+            if job := self._start():
+                added.append(job)
         elif len(self) == self.slots:  # jobs share a device only once none is free
             kind = next(iter(held.values())).kind
             while len(held) + len(added) < report.width and (job := self._start(kind)):

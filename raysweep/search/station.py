@@ -31,6 +31,8 @@ class Station:
 
     def assign(self, added: Mapping[str, bytes], dropped: Sequence[str] = ()) -> None:
         """Jobs come pickled, so that one which cannot be loaded here fails with its reason."""
+        if self.is_ruined:
+            return
         try:
             for trial in dropped:
                 self._pack.drop(trial)

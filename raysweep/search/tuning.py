@@ -85,8 +85,7 @@ class _Runner(tune.Trainable):
         return True
 
     def assign(self, added: Mapping[str, bytes], dropped: Sequence[str]) -> None:
-        if not self._station.is_ruined:
-            self._station.assign(added, dropped)
+        self._station.assign(added, dropped)
 
     def step(self) -> dict[str, Any]:
         if self._station.is_ruined:

@@ -65,6 +65,14 @@ class Pack:
                 break
         return outcomes
 
+    def turn_or_raise(self) -> dict[str, Outcome]:
+        """For callers that have no use for the rest once one has failed."""
+        outcomes = self.turn()
+        for outcome in outcomes.values():
+            if isinstance(outcome, Exception):
+                raise outcome
+        return outcomes
+
 
 class _Lane:
     @contextmanager
@@ -133,16 +141,11 @@ def _measure_width(stage: Stage, world: World) -> int:
 
 
 def _steps_per_second(pack: Pack, world: World) -> float:
-    def take_turn() -> None:
-        for outcome in pack.turn().values():
-            if isinstance(outcome, Exception):
-                raise outcome
-
     for _ in range(WARM_UP_STEPS + 2):
-        take_turn()
+        pack.turn_or_raise()
     started, turns = synchronised_clock(world.device), 0
     while not turns or time.perf_counter() - started < SECONDS_TO_MEASURE:
-        take_turn()
+        pack.turn_or_raise()
         turns += 1
     return turns * len(pack) / (synchronised_clock(world.device) - started)
 
