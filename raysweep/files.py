@@ -1,7 +1,9 @@
 """A folder or an S3 prefix, behind the few operations that both have."""
 
+import errno
 import os
 import uuid
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +14,8 @@ from raysweep.errors import InputError, redact
 from raysweep.hashing import digest
 
 DEFAULT_STORE, DEFAULT_DATA_ROOT = "runs", "data"
+# What a writer meets, on a disk or on NFS, when a later write or delete has removed its file.
+OVERTAKEN = (errno.ENOENT, errno.ESTALE)
 
 
 class Stored(NamedTuple):
@@ -47,29 +51,45 @@ class Folder:
         return (self.local / name).is_file()
 
     def write(self, name: str, content: bytes) -> None:
-        path = self.local / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        """Whole or not at all. It also removes what killed writers of this name have left."""
+        earlier = self._partials(name)
+        partial = self._partial(name, uuid.uuid4().hex)
+        partial.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file)
-            partial.replace(path)
+            partial.replace(self.local / name)
+        except OSError as error:
+            if error.errno not in OVERTAKEN:
+                raise
+            return
         finally:
             partial.unlink(missing_ok=True)
+        for path in earlier:
+            path.unlink(missing_ok=True)
 
     def delete(self, name: str) -> None:
-        (self.local / name).unlink(missing_ok=True)
+        for path in (self.local / name, *self._partials(name)):
+            path.unlink(missing_ok=True)
 
     def list(self, folder: str) -> list[Stored]:
-        found = []
-        for path in self.local.glob(f"{folder}/*"):
-            try:
-                found.append(Stored(path.name, (stat := path.stat()).st_size, stat.st_mtime))
-            except FileNotFoundError:  # another process has just replaced it
-                continue
+        found, root = [], self.local / folder
+        for parent, _, names in os.walk(root):
+            for path in (Path(parent, name) for name in names):
+                with suppress(FileNotFoundError):  # another process has just replaced it
+                    stat = path.stat()
+                    found.append(Stored(str(path.relative_to(root)), stat.st_size, stat.st_mtime))
         return found
+
+    def _partial(self, name: str, writer: str) -> Path:
+        # In a folder apart, so that finding them takes no longer in a large store.
+        return (self.local / name).parent / ".writing" / f"{digest(name)}.{writer}.partial"
+
+    def _partials(self, name: str) -> tuple[Path, ...]:
+        pattern = self._partial(name, "*")
+        return tuple(pattern.parent.glob(pattern.name))
 
 
 class Bucket:

@@ -53,7 +53,7 @@ def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
             agenda.store.save_trial(record)
 
     while len(started) != stop_after:
-        if job := agenda.start(1, slots):
+        if len(running) < slots and (job := agenda.start(1, slots)):
             started.append(job)
             running[job.trial] = job, reports(job)
             continue

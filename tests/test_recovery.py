@@ -1,8 +1,11 @@
 """Checkpoints, lost workers, full disks and bounded disks, without Ray."""
 
 import errno
+import itertools
 import os
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import torch
@@ -126,6 +129,56 @@ def test_a_disk_that_fills_at_any_moment_leaves_the_sweep_resumable(
     assert not done & {job.trial for job in started}
 
 
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_at_any_change_to_the_store_leaves_no_litter_after_resuming(
+    library, tmp_path, monkeypatch
+):
+    def sweep(store):
+        def scores(settings):
+            stage = Trial.plan(toy({"train.epochs": 10}).set(settings), library).stages[-1]
+            store.save_checkpoint(stage.id, 0, b"checkpoint")
+            return by_weight(settings)
+
+        simulate(
+            agenda_for(library, store, {"lorot.weight": tune.grid_search([0.1])}, seeds=1), scores
+        )
+        return sorted(file.name for file in store.files.list(""))
+
+    def dying(change, left):  # once dead it stays dead, so no `finally` can tidy up
+        def change_or_die(*arguments, **options):
+            if next(left, None) is None:
+                raise Killed
+            return change(*arguments, **options)
+
+        return change_or_die
+
+    undisturbed = sweep(Store(tmp_path / "calm"))
+    for changes in itertools.count():
+        store, left = Store(tmp_path / str(changes)), iter(range(changes))
+        with monkeypatch.context() as doomed, suppress(Killed):
+            for name in ("replace", "unlink"):
+                doomed.setattr(Path, name, dying(getattr(Path, name), left))
+            sweep(store)
+            break
+        assert sweep(store) == undisturbed, changes
+    assert changes > 10
+
+
+@pytest.mark.parametrize("later", [b"later", None])
+def test_a_write_that_is_overtaken_gives_way(tmp_path, monkeypatch, later):
+    def overtake(file):
+        monkeypatch.undo()
+        folder.write("a/b", later) if later else folder.delete("a/b")
+
+    monkeypatch.setattr(os, "fsync", overtake)
+    (folder := Folder(tmp_path)).write("a/b", b"earlier")
+    assert folder.read("a/b") == later
+    assert [file.name for file in folder.list("a")] == ["b"] * bool(later)
+
+
 def test_a_new_test_set_keeps_the_searchs_history(library, store):
     space = {"lorot.weight": tune.uniform(0, 1)}
     simulate(first := agenda_for(library, store, space, {"data.ood": "none"}, trials=8))
@@ -182,6 +235,17 @@ def test_clean_says_what_it_frees_and_spares_what_is_needed(library, store, caps
     )  # the best, baseline, pretraining and the other's
     assert [file.name for file in store.files.list("checkpoints")] == ["new.0"]
     assert all(store.result(entry.trial) for entry in agenda.record.entries)
+
+
+def test_clean_frees_an_old_checkpoint_only_if_no_sweep_will_resume_from_it(library, store):
+    simulate(agenda := agenda_for(library, store, GRID, seeds=1))
+    for entry, status in zip(agenda.record.entries, ["pruned", "diverged", "killed"], strict=True):
+        entry.status, stage = status, entry.stages[-1]
+        store.save_checkpoint(stage, 0, b"x")
+        os.utime(store.local / f"checkpoints/{stage}.0", (time.time() - 2 * 86400,) * 2)
+    store.save_sweep(agenda.record)
+    clean_store(store, [], cache=False, dry_run=False, yes=True)
+    assert [file.name for file in store.files.list("checkpoints")] == [f"{stage}.0"]
 
 
 def test_credentials_reach_no_record():

@@ -47,10 +47,11 @@ def clean_store(store: Store, sweeps: Sequence[str], cache: bool, dry_run: bool,
 def _leftovers(store: Store) -> dict[str, int]:
     """What no sweep will resume from, once it is too old to be a running trial's."""
     entries = (entry for name in store.sweep_names() for entry in store.sweep(name).entries)
-    wanted = {stage for entry in entries if entry.status != "finished" for stage in entry.stages}
+    ended = ("finished", "pruned", "diverged")
+    wanted = {stage for entry in entries if entry.status not in ended for stage in entry.stages}
     return {
         f"{folder}/{file.name}": file.size
-        for folder in ("checkpoints", "stages", "trials", "attempts", "sweeps")
+        for folder in ("checkpoints", "stages", "images", "trials", "attempts", "sweeps")
         for file in store.files.list(folder)
         if file.changed < time.time() - DAY
         and (file.name.endswith(".partial") or folder == "checkpoints")

@@ -87,9 +87,9 @@ class Agenda:
         return ready.job.workers if ready else None
 
     def start(self, workers: int, slots: int, kind: str | None = None) -> Job | None:
-        """The next such job, if one is ready and fewer than `slots` run."""
+        """The next such job, if one is ready. Searches suggest enough trials to fill `slots`."""
         with self._stopping_if_the_store_fails():
-            if self.running < slots and (ready := self._next_ready(slots, workers, kind)):
+            if ready := self._next_ready(slots, workers, kind):
                 ready.begin(self.store)
                 self._running[ready.stage_id] = self._waiting.pop(ready.trial.id)
                 ready.entry.status, ready.entry.history = "running", []
@@ -243,6 +243,7 @@ class Agenda:
     def _tidy(self, keep: int | None) -> None:
         for stage in expendable(self.store, self.record, keep):
             self.store.delete_stage(stage)
+        self.store.delete_superseded()
         self._tidied = time.monotonic()
 
     @contextmanager

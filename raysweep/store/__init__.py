@@ -109,6 +109,14 @@ class Store:
         else:
             self._save(f"attempts/{record.id}.json", record)
 
+    def delete_superseded(self) -> None:
+        """What a process leaves if it dies just after publishing a stage or a trial."""
+        for draft, final in (("checkpoints", "stages"), ("attempts", "trials")):
+            published = {file.name for file in self.files.list(final)}
+            for file in self.files.list(draft):
+                if f"{file.name.partition('.')[0]}.json" in published:
+                    self.files.delete(f"{draft}/{file.name}")
+
     def sweep_times(self) -> dict[str, float]:
         """When each sweep last changed, the latest first."""
         with self._reporting("read"):
