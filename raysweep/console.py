@@ -28,10 +28,13 @@ def announce(where: str) -> None:
         stderr.print(where, style="bold")
 
 
-def mark_results_in_jobs() -> None:
-    """A job's log merges both streams. Marking stdout's lines lets the laptop part them again."""
+def prepare_stdout() -> None:
     if JOB_VARIABLE in os.environ:
+        # A job's log merges both streams. Marking stdout's lines lets the laptop part them again.
         sys.stdout = _Marked()
+    elif isinstance(sys.stdout, io.TextIOWrapper):
+        # Results hold ±, λ and users' names, which an older locale cannot encode.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 class _Marked(io.StringIO):

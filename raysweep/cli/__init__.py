@@ -7,7 +7,7 @@ import sys
 import typer
 
 from raysweep.cli.commands import app
-from raysweep.console import mark_results_in_jobs, stderr
+from raysweep.console import prepare_stdout, stderr
 from raysweep.errors import Diverged, InputError, MissingData, StoreError, redact
 from raysweep.usercode import blame
 
@@ -20,7 +20,7 @@ def main() -> None:
     if arguments and arguments[0] not in {*commands, "-h", "--help"}:
         arguments.insert(0, "run")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, so that all is closed
-    mark_results_in_jobs()
+    prepare_stdout()
     try:
         app(arguments, prog_name="raysweep")
     except MissingData as error:
