@@ -31,6 +31,11 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def largest_domain(self) -> int:
+        """Its image count, which sets the length of an epoch."""
+        return int(np.bincount(self.domains).max())
+
     @cached_property
     def fingerprint(self) -> str:
         content = [values.tobytes() for values in (self.digests, self.labels, self.domains)]

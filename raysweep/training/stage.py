@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
@@ -110,7 +109,7 @@ class Stage:
         if self.schedule.keep == "best" and not self.data.val:
             raise InputError("train.keep=best needs validation images. Raise data.val_fraction.")
         needed = 2 * self.workers
-        images = int(np.bincount(self.data.train.domains).max())
+        images = self.data.train.largest_domain
         if min(self.schedule.batch_size, images) < needed:
             raise InputError(
                 f"With {self.workers} workers a batch needs at least {needed} images, but batches "

@@ -42,19 +42,18 @@ def seconds_per_epoch(stage: Stage, world: World) -> float:
     """The time on one device for an epoch and its validation."""
     data, schedule, inference = stage.data, stage.schedule, stage.untrained(world)
     run = graphed_if_asked(Step(stage, inference.network, world))
-    epoch_rows = int(np.bincount(data.train.domains).max())
     validated = sum(len(images) for images in (data.val, *data.ood_val.values()) if images)
 
     def estimate(rows: int, patience: float) -> float:
         loaded, shard = _sample(stage, rows, world)
         training = _fastest(lambda: run(loaded, shard), patience, world)
         forward = _fastest(lambda: _forward(inference, loaded), patience, world)
-        return training * epoch_rows / rows + forward * validated / shard.total
+        return training * data.train.largest_domain / rows + forward * validated / shard.total
 
     # Small batches overstate the cost, but one whole batch of large images can take a minute.
     rough = estimate(rows := min(4, schedule.batch_size), patience=0)
     patience = min(1, PATIENCE * rough * schedule.epochs)
-    affordable = min(schedule.batch_size, int(patience * epoch_rows / rough))
+    affordable = min(schedule.batch_size, int(patience * data.train.largest_domain / rough))
     return estimate(affordable, patience / 2) if affordable > rows else rough
 
 
