@@ -145,6 +145,7 @@ class Agenda:
             self.store.save_sweep(self.record)
             complete = self.is_concluded and not self._waiting
             self._tidy(self.plan.sweep.keep if complete else None)
+            self.store.delete_superseded()
 
     def _next_ready(
         self, slots: int, workers: int | None = None, kind: str | None = None
@@ -243,7 +244,6 @@ class Agenda:
     def _tidy(self, keep: int | None) -> None:
         for stage in expendable(self.store, self.record, keep):
             self.store.delete_stage(stage)
-        self.store.delete_superseded()
         self._tidied = time.monotonic()
 
     @contextmanager
