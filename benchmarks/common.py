@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from PIL import Image
 
-from raysweep.data.dataset import Pixels
+from raysweep.data.pixels import Shards
 from raysweep.data.splits import ImageSet
 from raysweep.hashing import derive_seed
 from raysweep.training.timing import synchronised_clock
@@ -22,11 +22,15 @@ ON_GPU = DEVICE.type == "cuda"
 def noise_images(path, count, side, classes=10, domains=1):
     """A cached set of random images. Their content has no effect on the time."""
     rng = np.random.default_rng(count)
-    rng.integers(256, size=(count, side, side, 3), dtype=np.uint8).tofile(path)
     rows = np.arange(count)
+    path.mkdir(exist_ok=True)
+    shards = Shards(path, digests := rows.astype("u8") + 1, side, "crop")
+    with shards.writing(count) as (file, written):
+        rng.integers(256, size=(count, side, side, 3), dtype=np.uint8).tofile(file)
+        written[:] = digests
     names = tuple(map(str, range(domains)))
     labels = rng.integers(classes, size=count)
-    return ImageSet(Pixels(path, side), rows, rows.astype("u8"), labels, rows % domains, names)
+    return ImageSet(shards.pixels(), rows, digests, labels, rows % domains, names)
 
 
 def now():

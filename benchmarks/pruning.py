@@ -7,6 +7,7 @@ from statistics import fmean
 from benchmarks import joint
 from benchmarks.common import as_options, command_seconds
 from raysweep.data.library import Library
+from raysweep.leaderboard.selection import kept_figures
 from raysweep.search.space import Search
 from raysweep.search.study import Study
 from raysweep.store import Store
@@ -33,13 +34,14 @@ def replay(trials, objectives, prune_after):
     survivors, shares = [], []
     for trial in trials:
         suggestion = study.insist({}, protected=False)
-        curve = list(zip(*(trial.curves[name] for name in objectives), strict=True))
-        for epoch, values in enumerate(curve, 1):
-            if study.should_prune(suggestion, epoch / len(curve), values):
+        epochs, keep = trial.config["train.epochs"], trial.config["train.keep"]
+        for epoch in range(1, epochs + 1):
+            values = list(kept_figures(trial.curves, objectives, epoch, keep).values())
+            if study.should_prune(suggestion, epoch / epochs, values):
                 break
         else:
             survivors.append(trial)
-        shares.append(epoch / len(curve))
+        shares.append(epoch / epochs)
     return survivors, fmean(shares)
 
 
@@ -51,7 +53,7 @@ def rows(title, store, role, objectives, default):
     for entry in store.sweep().entries:
         if entry.role == role and entry.status == "finished":
             searches[entry.seed, entry.target].append(store.result(entry.trial))
-    for prune_after in (0.1, 0.3, 0.6):
+    for prune_after in (0.1, 0.3, 0.5, 0.6):
         rng, losses, shares = random.Random(0), [], []
         for trials in [*searches.values()] * ORDERS:
             survivors, share = replay(rng.sample(trials, len(trials)), objectives, prune_after)
@@ -77,4 +79,4 @@ def run(folder):
         yield from rows(f"λ, by `{metric}`", store, "grid", [metric], default=0.6)
     (folder / "unpruned.py").write_text(UNPRUNED_JOINT)
     command_seconds(folder, "raysweep", "unpruned.py", *as_options(joint.SETTINGS))
-    yield from rows("Joint, by both", store, "search", ["val/accuracy", "val/auroc"], default=0.3)
+    yield from rows("Joint, by both", store, "search", ["val/accuracy", "val/auroc"], default=0.5)

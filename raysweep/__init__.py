@@ -1,5 +1,6 @@
 """Sweeps over self-supervised tasks for domain generalization and OOD detection."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from raysweep.tasks import Task
 
 __all__ = ["Config", "Sweep", "Task", "recipes", "register_backbone"]
+
+# ONNX Runtime reads this as it is imported, and nothing else stops it from storing a device id.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use: torch and Ray take seconds, and `leaderboard` needs neither.
 _HOMES = {

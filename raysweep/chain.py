@@ -1,14 +1,17 @@
 """The stages that a configuration asks for."""
 
+import json
+from contextlib import suppress
 from dataclasses import replace
-
-import numpy as np
+from functools import lru_cache
+from pathlib import Path
 
 from raysweep.config import Config
 from raysweep.data.library import Library
 from raysweep.data.settings import DataSettings
 from raysweep.data.splits import Splits
-from raysweep.errors import InputError, unknown
+from raysweep.errors import InputError, MissingWeights, unknown
+from raysweep.leaks import Pretraining, checked_pretraining, checked_weights
 from raysweep.models import weights
 from raysweep.models.network import CLASSIFIER
 from raysweep.models.weights import Weights
@@ -16,9 +19,6 @@ from raysweep.recipes import RECIPES
 from raysweep.store import Store
 from raysweep.training.schedule import SAME, Schedule
 from raysweep.training.stage import Stage
-
-# Public sets share the odd image by accident. More than this share of a test set is a leak.
-TOLERATED_OVERLAP = 0.01
 
 
 def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[Stage, ...]:
@@ -34,26 +34,34 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
         start.sees_edges if isinstance(start, Weights) else wants_edges
     )
     data = _data(config, library) if classifying else None
+    notes = [*checked_weights(first.name, first.history, data, store)] if first and data else []
 
     stages: list[Stage] = []
-    if config.pretrain.recipe:
+    own = config.pretrain
+    if own.recipe:
         stages, pretraining = list(plan_stages(_earlier_recipe(config), library, store)), []
         start = stages[-1]
+        if data:  # these stages are another sweep's trials, so their images cannot change
+            images = Pretraining.of(own.source, start.data)
+            notes += checked_pretraining(images, data, can_change=False)[1]
     for tasks in pretraining:
-        labelled = any(task.needs_labels for task in tasks)
-        own = config.pretrain
+        pooled = library.pooled(_pretraining_data(config), any(t.needs_labels for t in tasks))
+        if data and own.source != SAME:
+            images = Pretraining.of(own.source, pooled)
+            train, left_out = checked_pretraining(images, data, can_change=True)
+            pooled, notes = replace(pooled, train=train), [*notes, *left_out]
         start = Stage(
             model=model,
             tasks=tasks,
             schedule=own.schedule(tasks[0].pretraining(own.chosen()), config.train),
-            data=library.pooled(_pretraining_data(config), labelled),
+            data=pooled,
             seed=_pretraining_seed(config),
             workers=own.workers or config.run.workers,
             start=start,
         )
         stages.append(start)
     if data:
-        data = _checked_as_unseen(data, _pretrained_on(stages, first, config, store), config)
+        data = replace(data, notes=(*data.notes, *notes))
         schedule = Schedule().changed(
             {key: getattr(config.train, key) for key in Schedule().values()}
         )
@@ -118,54 +126,51 @@ def _pretraining_data(config: Config) -> DataSettings:
     )
 
 
-def _pretrained_on(
-    stages: list[Stage], first: Weights | None, config: Config, store: Store | None
-) -> dict[str, np.ndarray]:
-    """The digests of the images that the backbone has met before, by the setting responsible."""
-    seen = {}
-    if stages and config.pretrain.source != SAME:
-        sets = (
-            images for stage in stages for images in (stage.data.train, stage.data.val) if images
-        )
-        seen[f"pretrain.source={config.pretrain.source}"] = np.concatenate(
-            [own.digests for own in sets]
-        )
-    if first and first.stage and store and (record := store.stage(first.stage)):
-        digests = b"".join(map(store.digests, record.trained_on))
-        seen[f"model.weights={first.name}"] = np.frombuffer(digests, "<u8")
-    return seen
-
-
-def _checked_as_unseen(data: Splits, seen: dict[str, np.ndarray], config: Config) -> Splits:
-    """Refuses test images that the backbone has met, and notes validation images."""
-    is_domain = config.data.target and data.test and data.test.domain_names != ("",)
-    tested = (
-        f"the target domain {data.test.domain_names[0]}"
-        if is_domain and data.test
-        else "the test set"
-    )
-    for cause, digests in seen.items():
-        for name, images in {tested: data.test, **data.ood, "validation": data.val}.items():
-            shared = int(np.isin(images.digests, digests).sum()) if images else 0
-            if not images or shared <= TOLERATED_OVERLAP * len(images):
-                continue
-            fact = f"{cause} has seen {shared} of the {len(images)} images of {name}"
-            if images is not data.val:
-                raise InputError(f"{fact}, which would then not be unseen. Pretrain on other data.")
-            data = replace(data, notes=(*data.notes, f"{fact}, which flatters it"))
-    return data
-
-
 def _initial_weights(config: Config, library: Library, store: Store | None) -> Weights | None:
     if (name := config.model.weights) is None:
         return config.model.published_weights(config.data.size)
     if (file := library.path(name)).is_file():
-        stage = file.stem if store and file.stem.isalnum() and store.stage(file.stem) else ""
-        return replace(weights.parse(name, file.read_bytes()), stage=stage)
-    if store and name.isalnum():
-        stage = result.stages[-1] if (result := store.result(name)) else name
-        if store.stage(stage):
-            return replace(weights.parse(name, store.weights(stage)), stage=stage)
+        parsed = weights.parse(name, content := file.read_bytes())
+        if store and not parsed.history.images:
+            source = _exported_trial(file) or _stage_holding(parsed.id, len(content), store)
+            return _with_history(parsed, source or file.stem, store)
+        return parsed
+    if store and name.isalnum() and ((result := store.result(name)) or store.stage(name)):
+        try:
+            content = store.weights(result.stages[-1] if result else name)
+        except MissingWeights as error:
+            again = store.command_to_train(name if result else "ID_OF_ITS_TRIAL")
+            raise InputError(f"{error} Train them again with: {again}") from None
+        return _with_history(weights.parse(name, content), name, store)
     raise InputError(
         f"model.weights={name} is neither a file nor the id of a stored trial or stage."
     )
+
+
+def _with_history(parsed: Weights, trial_or_stage: str, store: Store) -> Weights:
+    if not trial_or_stage.isalnum():
+        return parsed
+    result = store.result(trial_or_stage)
+    stage = result.stages[-1] if result else trial_or_stage
+    if not (record := store.stage(stage)):
+        return parsed
+    record.classes = record.classes or (result.classes if result else [])
+    return replace(parsed, stage=stage, history=store.history(record))
+
+
+def _exported_trial(file: Path) -> str:
+    """The trial that an export is of, if the file is in one."""
+    if file.name == "model.safetensors":
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return str(json.loads(file.with_name("model.json").read_bytes())["trial"])
+    return ""
+
+
+@lru_cache(maxsize=4)
+def _stage_holding(checksum: str, size: int, store: Store) -> str:
+    """The stage that a file is a copy of."""
+    files = (file for file in store.files.list("stages") if file.size == size)
+    for stage in (file.name.partition(".")[0] for file in files):
+        if (record := store.stage(stage)) and record.checksum == checksum:
+            return stage
+    return ""

@@ -13,12 +13,16 @@ class MissingData(InputError):
     """A dataset is not on this machine and could not be fetched."""
 
 
+class MissingWeights(InputError):
+    """A stage's weights were deleted or are damaged. Training it again mends that."""
+
+
 class Diverged(ArithmeticError):
     """Training produced numbers that are not finite. The same settings would do so again."""
 
 
 class StoreError(Exception):
-    """The store cannot be read or written, for instance because its disk is full."""
+    """The store or the cache cannot be read or written, for instance because its disk is full."""
 
 
 class WorkerLost(Exception):

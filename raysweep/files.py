@@ -3,6 +3,7 @@
 import errno
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -93,8 +94,6 @@ class Folder:
 
 
 class Bucket:
-    """An object appears whole once its upload ends, so a write needs no rename."""
-
     def __init__(self, uri: str) -> None:
         if redact(uri) != uri:
             raise InputError(
@@ -128,8 +127,16 @@ class Bucket:
         return self._system.get_file_info(self._path(name)).is_file
 
     def write(self, name: str, content: bytes) -> None:
-        with self._system.open_output_stream(self._path(name), compression=None) as file:
-            file.write(content)
+        # Arrow completes an upload that an exception cuts short, so it must not be the real one.
+        partial = f"{name}.{uuid.uuid4().hex}.partial"
+        try:
+            with self._system.open_output_stream(self._path(partial), compression=None) as file:
+                file.write(content)
+            self._system.move(self._path(partial), self._path(name))
+        except BaseException:
+            with suppress(OSError):
+                self.delete(partial)
+            raise
 
     def delete(self, name: str) -> None:
         try:
@@ -149,22 +156,29 @@ class Bucket:
         ]
 
     def copy_here(self, name: str) -> Path | None:
-        """A folder that holds a copy of the folder `name`, made once, or None if there is none."""
+        """A folder that holds an up-to-date copy of the folder `name`, or None if there is none."""
         from filelock import FileLock
+
+        if not (listing := self.list(name)):
+            return None
+        copy = Folder(self.local / "copies" / name)
+        with FileLock(self.local / f"{digest(name)}.lock"), ThreadPoolExecutor(16) as pool:
+            have = {file.name: (file.size, round(file.changed)) for file in copy.list("")}
+            for gone in have.keys() - {file.name for file in listing}:
+                (copy.local / gone).unlink()
+            changed = [f for f in listing if have.get(f.name) != (f.size, round(f.changed))]
+            list(pool.map(lambda file: self._download(name, file, copy.local), changed))
+        return copy.local.parent
+
+    def _download(self, folder: str, file: Stored, copy: Path) -> None:
         from pyarrow.fs import copy_files
 
-        if not (listing := sorted(self.list(name))):
-            return None
-        copy = self.local / digest(name, listing)
-        self.local.mkdir(parents=True, exist_ok=True)
-        with FileLock(copy.with_suffix(".lock")):
-            if not copy.exists():
-                partial = copy.with_suffix(".partial")
-                for folder in {(partial / name / stored.name).parent for stored in listing}:
-                    folder.mkdir(parents=True, exist_ok=True)
-                copy_files(self._path(name), str(partial / name), source_filesystem=self._system)
-                partial.rename(copy)
-        return copy
+        (target := copy / file.name).parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        source = self._path(f"{folder}/{file.name}")
+        copy_files(source, str(partial), source_filesystem=self._system)
+        os.utime(partial, (file.changed, file.changed))
+        partial.replace(target)
 
     def _path(self, name: str) -> str:
         return f"{self._connection[1]}/{name}".rstrip("/")

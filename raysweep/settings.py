@@ -10,6 +10,7 @@ from typing import (
     Any,
     ClassVar,
     Literal,
+    NewType,
     Self,
     Union,
     dataclass_transform,
@@ -36,6 +37,13 @@ Natural = Annotated[int, Rule(lambda n: n >= 0, "at least 0")]
 Positive = Annotated[float, Rule(lambda x: x > 0, "above 0")]
 NonNegative = Annotated[float, Rule(lambda x: x >= 0, "at least 0")]
 Fraction = Annotated[float, Rule(lambda x: 0 <= x < 1, "at least 0 and below 1")]
+# Names from the user's data. Only a lower-case `none` is the empty list, since `None` may be one.
+Names = NewType("Names", tuple[str, ...])
+
+
+def added(default: Any) -> Any:
+    """Declares a setting that earlier releases lack. At this default it is no part of an id."""
+    return dataclasses.field(default=default, metadata={"added": True})
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -74,6 +82,15 @@ class Settings:
         idle = self.idle()
         return {name: value for name, value in self.values().items() if name not in idle}
 
+    def hashed(self) -> dict[str, Value]:
+        """The settings that go into ids."""
+        as_before = {
+            field.name
+            for field in dataclasses.fields(self)
+            if field.metadata.get("added") and getattr(self, field.name) == field.default
+        }
+        return {name: value for name, value in self.effective().items() if name not in as_before}
+
 
 @cache
 def _hints(kind: type) -> dict[str, Any]:
@@ -107,6 +124,8 @@ def _convert(value: Any, hint: Any) -> Any:
         return value
     if origin in (Union, types.UnionType):
         return None if text.lower() in ("none", "auto") else _convert(value, arguments[0])
+    if hint is Names:
+        return _convert_names(value)
     if origin is tuple:
         return _convert_items(value, arguments)
     if origin is Literal:
@@ -132,6 +151,13 @@ def _convert_items(value: Any, hints: Sequence[Any]) -> tuple[Any, ...]:
     if len(value) != len(hints):
         raise ValueError(f"{len(hints)} values separated by commas")
     return tuple(map(_convert, value, hints))
+
+
+def _convert_names(value: Any) -> tuple[str, ...]:
+    if value is None or str(value).strip() == "none":
+        return ()
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    return tuple(filter(None, (str(item).strip() for item in items)))
 
 
 def _convert_number(text: str, kind: type) -> float:

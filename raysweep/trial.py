@@ -1,21 +1,26 @@
 """A trial: a chain of stages, then an evaluation. Finished work is never done twice."""
 
+import time
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from raysweep.chain import plan_stages
 from raysweep.config import Config
 from raysweep.data.library import Library
 from raysweep.data.splits import Splits
-from raysweep.errors import InputError
+from raysweep.errors import InputError, MissingWeights
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.metrics import reported_metrics, robust_accuracy
+from raysweep.evaluation.metrics import known_threshold, reported_metrics, robust_accuracy
+from raysweep.evaluation.probe import probe_logits
+from raysweep.evaluation.scores import OodSettings, Scorer
 from raysweep.hashing import digest
+from raysweep.leaks import record_training
 from raysweep.models import weights
 from raysweep.provenance import code_version
 from raysweep.store import Store
-from raysweep.store.records import StageRecord, Status, TrialRecord
+from raysweep.store.lock import training_lock
+from raysweep.store.records import NO_HISTORY, StageRecord, Status, TrialRecord
 from raysweep.training.checkpoint import Curves
 from raysweep.training.loop import Progress, train
 from raysweep.training.stage import Stage
@@ -24,6 +29,8 @@ from raysweep.world import World
 
 # Raise it when evaluation computes something else. Stored stages are then only re-evaluated.
 REVISION = 1
+
+SECONDS_BETWEEN_LOOKS = 0.1  # at a stage that another process is training
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +42,7 @@ class Trial:
     @classmethod
     def plan(cls, config: Config, library: Library, store: Store | None = None) -> "Trial":
         """Fetch and check the data, and refuse settings that cannot work with it."""
-        if config.targets(library) not in ([], list(config.data.target[:1])):
+        if len(config.targets(library)) > 1:
             raise InputError("One trial holds out one domain. Choose it with --set data.target=…")
         return cls(config, plan_stages(config, library, store), library)
 
@@ -45,13 +52,18 @@ class Trial:
 
     @cached_property
     def id(self) -> str:
-        scores = self.data.ood and (self.config.ood.reported(), self.config.ood.effective())
+        ood = self.config.ood
+        scores: object = self.data.ood and (ood.reported(), ood.hashed())
+        # With no OOD set at all, the score still decides what the exported model calls unknown.
+        has_own_score = self.stages[-1].classifies and ood.score != OodSettings().score
+        if has_own_score and not (self.data.ood or self.data.ood_val):
+            scores = ood.chosen().hashed()
         return digest(
             REVISION,
             self.selection_id,
             self.data.fingerprints(),
             scores,
-            self.config.eval.effective(),
+            self.config.eval.hashed(),
         )
 
     @property
@@ -70,6 +82,7 @@ class Trial:
             fingerprints=earlier | self.data.fingerprints(),
             notes=list(dict.fromkeys(note for stage in self.stages for note in stage.data.notes)),
             provenance=code_version(),
+            has_own_backbone=self.config.model.is_users,
             places={
                 "sweep_file": self.config.origin,
                 "data_root": self.library.root.location,
@@ -88,32 +101,42 @@ class Trial:
     def next_stage(self, store: Store) -> int:
         """The first stage to train, or the last if only its evaluation remains."""
         last = len(self.stages) - 1
-        trained = [n for n, stage in enumerate(self.stages) if store.stage(stage.id)]
+        trained = [n for n, stage in enumerate(self.stages) if store.has_weights(stage.id)]
         return min(last, max(trained, default=-1) + 1)
 
     def run_stage(self, number: int, store: Store, world: World) -> Generator[Progress, None, None]:
         """Train and publish one stage, unless it is stored. After the last, evaluate."""
-        stage = self.stages[number]
-        if trained := store.stage(stage.id):
-            inference = stage.restore(store.weights(stage.id), world)
-        else:
-            inference = stage.untrained(world)
-            trained = yield from self._train(stage, inference, store)
-            inference.bf16 = False  # as when it is restored or exported
-        if stage is self.stages[-1]:
-            record = self._evaluate(inference, trained, store)
-            if world.is_chief:
-                store.save_trial(record)
+        stage, inference, trained = self.stages[number], None, None
+        with training_lock(store, stage.id) as try_to_lock:
+            while not world.chief_says(world.is_chief and try_to_lock()):
+                time.sleep(SECONDS_BETWEEN_LOOKS)
+                yield Progress(0, stage.schedule.epochs)
+            if not world.chief_says(store.has_weights(stage.id)):
+                inference = stage.untrained(world)
+                trained = yield from self._train(stage, inference, store)
+                inference.bf16 = False  # as when it is restored or exported
+        if stage is not self.stages[-1]:
+            return
+        if not (inference and trained):
+            inference = stage.restore(_stored_weights(stage.id, store), world)
+            trained = store.stage(stage.id)
+            assert trained
+        record = self._evaluate(inference, trained, store)
+        if world.is_chief:
+            store.save_trial(record)
 
     def _train(
         self, stage: Stage, inference: Inference, store: Store
-    ) -> Generator[Progress, None, StageRecord]:
-        network, images = inference.network, stage.data.train
-        parent = stage.stored_start and store.stage(stage.stored_start)
-        if start := stage.start:
-            if isinstance(start, Stage):
-                start = weights.parse(start.id, store.weights(start.id))
+    ) -> Generator[Progress, None, StageRecord | None]:
+        """Returns None if a machine that does not share our locks has published it meanwhile."""
+        network, world, history = inference.network, inference.world, NO_HISTORY
+        if isinstance(start := stage.start, Stage):
+            content, parent = _stored_weights(start.id, store), store.stage(start.id)
+            assert parent
+            start = replace(weights.parse(start.id, content), history=store.history(parent))
+        if start:
             network.backbone.load_state_dict(start.fit_to(network.backbone))
+            history = start.history
         curves, epoch, seconds = yield from train(
             stage,
             inference,
@@ -122,26 +145,30 @@ class Trial:
             self._watched,
         )
         hardware = {
-            "device": inference.world.hardware,
-            "hosts": ",".join(inference.world.hosts()),
+            "device": world.hardware,
+            "hosts": ",".join(world.hosts()),
             "precision": "bf16" if inference.bf16 else "fp32",
         }
         trained = StageRecord(
             curves=curves,
             epoch=epoch,
-            trained_on=[*(parent.trained_on if parent else []), images.fingerprint],
+            trained_on=[*(name for name, _ in history.images), stage.data.train.fingerprint],
+            classes=sorted({*history.classes, *stage.data.classes}),
             watched=self._watched,
             seconds=seconds,
             provenance=code_version() | hardware,
         )
-        if inference.world.is_chief:
-            store.save_digests(images.fingerprint, images.digests.tobytes())
+        if world.chief_says(store.has_weights(stage.id)):
+            return None
+        if world.is_chief:
+            record_training(stage.data, history, store)
             store.save_stage(stage.id, trained, stage.dump(network))
         return trained
 
     def _evaluate(self, inference: Inference, trained: StageRecord, store: Store) -> TrialRecord:
         record, stage, ood = self.record("finished"), self.stages[-1], self.config.ood
         record.seconds, record.provenance = trained.seconds, trained.provenance
+        record.checksum = trained.checksum
         record.curves = self.earlier_curves(store, len(self.stages) - 1) | trained.curves
         for earlier in filter(None, (store.stage(s.id) for s in self.stages[:-1])):
             record.metrics |= _pretext_figures(earlier.curves)
@@ -167,12 +194,32 @@ class Trial:
             record.metrics[name] = max(*trained.curves[name], record.metrics[kept])
         if stage.schedule.keep == "best":
             record.metrics["train/epoch"] = trained.epoch
+        if stage.classifies:
+            self._prepare_export(record, inference, store)
         return record
+
+    def _prepare_export(self, record: TrialRecord, inference: Inference, store: Store) -> None:
+        """Keep what an export would otherwise need the data for."""
+        ood = self.config.ood
+        scorer = Scorer.fit(inference, self.data.train, [ood.score], ood)
+        record.threshold = known_threshold(scorer, inference, self.data.val)
+        record.probe_logits = probe_logits(inference.network, self.data.size)
+        if scorer.detectors and inference.world.is_chief:
+            store.save_detector(record, weights.serialise(scorer.detectors.state_dict()))
 
     @property
     def _watched(self) -> str:
         sets = sorted(images.fingerprint for images in self.data.ood_val.values())
-        return digest(sets, sets and self.config.ood.chosen().effective())
+        return digest(sets, sets and self.config.ood.chosen().hashed())
+
+
+def _stored_weights(stage_id: str, store: Store) -> bytes:
+    """Damaged ones are deleted, so that the next try trains them again."""
+    try:
+        return store.weights(stage_id)
+    except MissingWeights:
+        store.delete_weights([stage_id])
+        raise
 
 
 def _pretext_figures(curves: Curves) -> dict[str, float]:

@@ -15,7 +15,9 @@ from raysweep.usercode import blame
 def main() -> None:
     arguments = sys.argv[1:]
     commands = {
-        command.callback.__name__ for command in app.registered_commands if command.callback
+        command.name or command.callback.__name__
+        for command in app.registered_commands
+        if command.callback
     }
     if arguments and arguments[0] not in {*commands, "-h", "--help"}:
         arguments.insert(0, "run")

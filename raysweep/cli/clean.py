@@ -1,6 +1,5 @@
 """The clean command."""
 
-import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -8,9 +7,10 @@ from collections.abc import Sequence
 import typer
 from rich.filesize import decimal
 
+from raysweep.data.cache import cached_datasets, delete_cached
 from raysweep.files import cache_folder
 from raysweep.leaderboard.retention import BEST_ROWS, expendable
-from raysweep.store import Store
+from raysweep.store import FOLDERS, Store
 
 DAY = 24 * 3600
 
@@ -20,9 +20,9 @@ def clean_store(store: Store, sweeps: Sequence[str], cache: bool, dry_run: bool,
     for name in sweeps:
         weights |= expendable(store, sweep := store.sweep(name), sweep.keep or BEST_ROWS)
     leftovers = _leftovers(store)
-    decoded = [index.parent for index in cache_folder().glob("*/index.npz")] * cache
+    decoded = cached_datasets() if cache else []
     sizes = {
-        f"{len(weights)} sets of weights outside each sweep's best rows": sum(weights.values()),
+        f"{len(weights)} sets of weights outside each run's best rows": sum(weights.values()),
         f"{len(leftovers)} abandoned checkpoints and partial files": sum(leftovers.values()),
     }
     if cache:
@@ -30,18 +30,19 @@ def clean_store(store: Store, sweeps: Sequence[str], cache: bool, dry_run: bool,
         sizes[f"{len(decoded)} decoded datasets in {cache_folder()}"] = 512 * blocks
     for what, size in sizes.items():
         print(f"{decimal(size):>10}  {what}")
-    print(f"Results, pretrained stages and baselines stay in {store}.", flush=True)
+    print(f"Results, pretrained stages, winners and baselines stay in {store}.", flush=True)
     if dry_run or not (weights or leftovers or decoded):
         return
     if sys.stdin.isatty() and not yes:
         typer.confirm("Delete these?", abort=True, err=True)
-    for stage in weights:
-        store.delete_stage(stage)
+    store.delete_weights(weights)
     for name in leftovers:
         store.files.delete(name)
     for folder in decoded:
-        shutil.rmtree(folder)
+        delete_cached(folder)
     print(f"Freed {decimal(sum(sizes.values()))}.")
+    if weights:
+        print(f"To train a trial's weights again: {store.command_to_train('ID')}")
 
 
 def _leftovers(store: Store) -> dict[str, int]:
@@ -51,9 +52,11 @@ def _leftovers(store: Store) -> dict[str, int]:
     wanted = {stage for entry in entries if entry.status not in ended for stage in entry.stages}
     return {
         f"{folder}/{file.name}": file.size
-        for folder in ("checkpoints", "stages", "images", "trials", "attempts", "sweeps")
+        for folder in FOLDERS
         for file in store.files.list(folder)
         if file.changed < time.time() - DAY
-        and (file.name.endswith(".partial") or folder == "checkpoints")
-        and file.name.partition(".")[0] not in wanted
+        and (
+            file.name.endswith(".partial")
+            or (folder == "checkpoints" and file.name.partition(".")[0] not in wanted)
+        )
     }

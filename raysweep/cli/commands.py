@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +14,7 @@ from raysweep.cli.options import (
     DataRoot,
     Demo,
     DryRun,
+    OwnCode,
     Sets,
     StoreLocation,
     SweepName,
@@ -20,11 +22,12 @@ from raysweep.cli.options import (
     parse_sets,
     sweep_name,
 )
-from raysweep.cli.where import Where, find_results
+from raysweep.cli.where import Where, find_results, named_run
 from raysweep.console import announce, stderr
 from raysweep.errors import InputError, redact
 from raysweep.search.launched import DASHBOARD_PORT
 from raysweep.store import Store
+from raysweep.store.runs import check_name, family
 
 app = typer.Typer(
     add_completion=False,
@@ -40,6 +43,9 @@ app = typer.Typer(
 def run(
     sweep: Annotated[str, typer.Argument(help="A sweep file, or a bundled sweep's name.")],
     sets: Sets = None,
+    name: Annotated[
+        str | None, typer.Option(help="The run's name.", show_default="the file's")
+    ] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="How many settings to search.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="Seeds for each ranked row.")] = None,
     dry_run: DryRun = False,
@@ -50,7 +56,8 @@ def run(
     store: StoreLocation = None,
 ) -> None:
     """Run, resume or extend a sweep. The word `run` can be left out."""
-    pins, name = parse_sets(sets), sweep_name(sweep, demo)
+    pins = parse_sets(sets)
+    check_name(name := family(sweep_name(sweep, demo)) if name is None else name)
     where = Where.choose(address, cluster, look_around=not demo)
     announce(f"{name} runs on {where}")
     from raysweep.cli.loading import load_sweep
@@ -62,6 +69,7 @@ def run(
         file = Path(loaded.config.origin)
         options = as_arguments(
             sets,
+            name=name,
             trials=trials,
             seeds=seeds,
             dry_run=dry_run,
@@ -90,27 +98,41 @@ def trial(
     demo: Demo = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     address: Annotated[str | None, typer.Option(help="A running Ray to train on.")] = None,
+    sweep_file: OwnCode = None,
     cluster: ClusterFile = None,
     data_root: DataRoot = None,
     store: StoreLocation = None,
 ) -> None:
-    """Run one trial, on this machine unless told otherwise."""
+    """Run one trial, on this machine unless told otherwise. Lost weights are trained again."""
     pins, where = parse_sets(sets), Where.choose(address, cluster, look_around=False)
     store, data_root = where.places(store, data_root)
     if where.takes_jobs:
         announce(f"The trial runs on {where}")
         file = Path(what).resolve() if Path(what).is_file() else None
-        options = as_arguments(sets, demo=demo, json=as_json, data_root=data_root, store=store)
-        where.submit("trial", ["trial", file.name if file else what, *options], file)
+        code = sweep_file and sweep_file.resolve()
+        options = as_arguments(
+            sets,
+            demo=demo,
+            json=as_json,
+            sweep=code and code.name,
+            data_root=data_root,
+            store=store,
+        )
+        where.submit("trial", ["trial", file.name if file else what, *options], file or code)
 
     from raysweep.cli.loading import load_config
-    from raysweep.cli.trial import run_trial
+    from raysweep.cli.trial import print_result, run_trial
     from raysweep.data.library import Library
+    from raysweep.restore import library_of
 
-    config = load_config(what, pins, demo, Store(store))
-    places = record.places if what.isalnum() and (record := Store(store).trial(what)) else {}
-    library = Library(data_root or places.get("data_root"), places.get("folder"))
-    run_trial(config, library, Store(store), where.address, demo, as_json)
+    results = Store(store)
+    config = load_config(what, pins, demo, results, sweep_file)
+    earlier = results.trial(what) if what.isalnum() else None
+    library = library_of(earlier, data_root) if earlier else Library(data_root)
+    result = run_trial(config, library, results, where.address)
+    if earlier and result.id != earlier.id and not pins:
+        stderr.print(f"The data or the code has changed since {what}, so this is {result.id}.")
+    print_result(result, as_json)
 
 
 @app.command()
@@ -146,10 +168,23 @@ def leaderboard(
     from raysweep.cli.output import print_leaderboard
     from raysweep.leaderboard.compare import merged
 
-    names: list[str | None] = [sweep_name(sweep, demo) for sweep in sweeps or ()] or [None]
-    print_leaderboard(
-        merged([find_results(name, store, cluster).sweep(name) for name in names]), format
-    )
+    runs = [
+        named_run(find_results(sweep and sweep_name(sweep, demo), store, cluster), sweep, demo)
+        for sweep in sweeps or [""]
+    ]
+    print_leaderboard(merged(runs), format)
+
+
+@app.command("list")
+def list_runs(
+    format: Literal["table", "json"] = "table",
+    cluster: ClusterFile = None,
+    store: StoreLocation = None,
+) -> None:
+    """Show every run and single trial in the store."""
+    from raysweep.cli.listing import print_list
+
+    print_list(find_results(None, store, cluster), format)
 
 
 @app.command()
@@ -164,23 +199,31 @@ def report(
     """Write a page of tables and figures, and each as a file for a paper."""
     from raysweep.cli.results import make_report
 
-    name = sweep and sweep_name(sweep, demo)
-    make_report(find_results(name, store, cluster), name, data_root, out)
+    results = find_results(sweep and sweep_name(sweep, demo), store, cluster)
+    make_report(results, named_run(results, sweep, demo).name, data_root, out)
 
 
 @app.command()
 def export(
-    what: Annotated[str, typer.Argument(help="A trial's id, or a sweep for its winner.")],
+    what: Annotated[str, typer.Argument(help="A trial's id, or a run for its winner.")],
     out: Annotated[Path, typer.Option(help="The folder to write.")],
+    target: Annotated[
+        str | None, typer.Option(help="Take the model that held out this domain.")
+    ] = None,
+    all_domains: Annotated[
+        bool, typer.Option("--all-domains", help="Train the best settings on every domain first.")
+    ] = False,
+    sweep_file: OwnCode = None,
     demo: Demo = False,
     cluster: ClusterFile = None,
     data_root: DataRoot = None,
     store: StoreLocation = None,
 ) -> None:
     """Save a trained classifier as safetensors and ONNX."""
-    from raysweep.cli.results import export_model
+    from raysweep.cli.export import export_model
 
-    export_model(find_results(sweep_name(what, demo), store, cluster), what, demo, data_root, out)
+    results = find_results(sweep_name(what, demo), store, cluster)
+    export_model(results, what, demo, data_root, out, target, all_domains, sweep_file)
 
 
 @app.command()
@@ -206,8 +249,8 @@ def ui(
     """Browse the results in MLflow."""
     from raysweep.cli.ui import open_ui
 
-    name = sweep and sweep_name(sweep, demo)
-    open_ui(lambda: find_results(name, store, cluster), name, port)
+    find_store = partial(find_results, sweep and sweep_name(sweep, demo), store, cluster)
+    open_ui(find_store, sweep and named_run(find_store(), sweep, demo).name, port)
 
 
 @app.command()
@@ -235,7 +278,7 @@ def data(
 
 @app.command()
 def clean(
-    sweep: Annotated[str | None, typer.Argument(help="A sweep's name. All by default.")] = None,
+    sweep: Annotated[str | None, typer.Argument(help="A run's name. All by default.")] = None,
     cache: Annotated[bool, typer.Option("--cache", help="Also the decoded images.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     dry_run: DryRun = False,
@@ -246,6 +289,5 @@ def clean(
     from raysweep.cli.clean import clean_store
 
     results = Store(store)
-    clean_store(
-        results, [sweep_name(sweep, demo)] if sweep else results.sweep_names(), cache, dry_run, yes
-    )
+    runs = [named_run(results, sweep, demo).name] if sweep else results.sweep_names()
+    clean_store(results, runs, cache, dry_run, yes)

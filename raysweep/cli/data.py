@@ -4,16 +4,15 @@ import json
 from pathlib import Path
 
 from raysweep.cli.output import print_table
+from raysweep.data.catalog import is_benchmark
 from raysweep.data.library import Library
 from raysweep.data.survey import Survey
 
-# Small, so that checking is quick. A damaged file fails at any size.
-CHECKED_SIDE = 32
 MOST_LINES = 50
 
 
 def describe_data(source: str, library: Library, as_json: bool) -> None:
-    survey = Survey.of(library.dataset(source), CHECKED_SIDE)
+    survey = Survey.of(library.dataset(source))
     if as_json:
         print(json.dumps(vars(survey)))
         return
@@ -37,7 +36,8 @@ def describe_data(source: str, library: Library, as_json: bool) -> None:
 
     print(f"\nUnreadable files: {len(survey.unreadable)}", *survey.unreadable, sep="\n  ")
     copies = [" = ".join(names) for names in survey.duplicates]
-    warning = " (they inflate results)" if copies else ""
+    fate = "a benchmark keeps them" if is_benchmark(source) else "trials keep them apart"
+    warning = f" ({fate})" if copies else ""
     print(
         f"Images in several splits or domains: {len(copies)}{warning}",
         *copies[:MOST_LINES],

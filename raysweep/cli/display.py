@@ -32,7 +32,11 @@ def print_plan(agenda: Agenda, forecast: Forecast, devices: Devices) -> None:
     slots = devices.slots(max(forecast.workers, default=1), forecast.left)
     config, last = example.config, example.stages[-1]
     start = "pretrained weights" if example.stages[0].start else "scratch"
+    name = agenda.record.name
     lines = {
+        "Run": f"{name}. Earlier runs of {plan.name} stay in `raysweep list`"
+        if name != plan.name
+        else "",
         "Data": f"{config.source}: {sizes}",
         "Network": f"{config.model.backbone} from {start}, {last.schedule.epochs} epochs",
         "Method": method + (", beside a baseline" if sweep.baseline is not None else ""),
@@ -77,7 +81,7 @@ class SweepDisplay(ExitStack):
         self._objectives, self._trials = agenda.record.objectives, trials
         self._ended = sum(entry.status != "waiting" for entry in agenda.record.entries)
         self._bars = self.enter_context(progress_bars())
-        self._overall = self._bars.add_task(agenda.plan.name, total=trials, completed=self._ended)
+        self._overall = self._bars.add_task(agenda.record.name, total=trials, completed=self._ended)
         self._running: dict[str, TaskID] = {}
 
     def show(self, entry: Entry, record: TrialRecord, progress: Progress | None) -> None:

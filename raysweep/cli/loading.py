@@ -37,11 +37,13 @@ def load_sweep(what: str, **budget: Any) -> Sweep:
     return replace(sweep, config=replace(sweep.config, origin=str(file)), **given)
 
 
-def load_config(what: str, pins: Overrides, demo: bool, store: Store) -> Config:
+def load_config(
+    what: str, pins: Overrides, demo: bool, store: Store, sweep_file: Path | None = None
+) -> Config:
     if what in RECIPES:
         config = RECIPES[what]()
     elif what.isalnum() and (record := store.trial(what)):
-        config = stored_config(record)
+        config = stored_config(record, sweep_file)
     elif what.endswith(".py") or what in bundled_sweeps():
         config = load_sweep(what).config
     else:

@@ -7,6 +7,7 @@ import typer
 
 from raysweep.errors import InputError
 from raysweep.files import DEFAULT_DATA_ROOT, DEFAULT_STORE
+from raysweep.store.runs import family
 
 Sets = Annotated[
     list[str] | None,
@@ -34,7 +35,11 @@ Address = Annotated[
 ]
 ClusterFile = Annotated[Path | None, typer.Option("--cluster", help="The file given to `ray up`.")]
 SweepName = Annotated[
-    str | None, typer.Argument(help="A sweep's name or file. The latest by default.")
+    str | None, typer.Argument(help="A run's name, or its sweep file. The latest by default.")
+]
+OwnCode = Annotated[
+    Path | None,
+    typer.Option("--sweep", help="The file with the trial's own code, if it has moved."),
 ]
 
 
@@ -59,4 +64,4 @@ def as_arguments(sets: list[str] | None, **options: object) -> list[str]:
 
 def sweep_name(what: str, demo: bool) -> str:
     name = Path(what).name.removesuffix(".py")
-    return f"{name.removesuffix('-demo')}-demo" if demo else name
+    return f"{name.removesuffix('-demo')}-demo" if demo and name == family(name) else name

@@ -17,7 +17,7 @@ from raysweep.search.forecast import Forecast
 from raysweep.search.nodes import check_machines, joined_cluster
 from raysweep.search.plan import Plan
 from raysweep.search.tuning import work_through
-from raysweep.store.lock import only_driver
+from raysweep.store.lock import naming_lock, only_driver
 from raysweep.store.records import Entry, SweepRecord, TrialRecord
 from raysweep.tracking.mirror import Mirror, Snapshot
 from raysweep.training.loop import Progress
@@ -32,13 +32,17 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
         )
     plan.check()
     with ExitStack() as stack:
-        agenda = Agenda(plan)
-        if not dry_run:
+        if dry_run:
+            (agenda := Agenda(plan)).load()
+        else:
             store.prepare()
-            stack.enter_context(only_driver(store, plan.name))
-            mirror = stack.enter_context(Mirror(store, plan.name, sole_writer=True))
-            agenda.watchers.append(partial(_mirror, mirror, agenda.record))
-        agenda.load()
+            with naming_lock(store):
+                name = (agenda := Agenda(plan)).record.name
+                stack.enter_context(only_driver(store, name))
+                mirror = stack.enter_context(Mirror(store, name, sole_writer=True))
+                agenda.watchers.append(partial(_mirror, mirror, agenda.record))
+                agenda.load()
+                store.save_sweep(agenda.record)
         forecast = Forecast.of(agenda)
         devices = stack.enter_context(joined_cluster(address)) if address else Devices.here()
         most_workers = max(forecast.workers, default=1)

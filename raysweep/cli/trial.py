@@ -2,40 +2,57 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from raysweep.cli.output import print_table
 from raysweep.config import Config
 from raysweep.console import progress_bars, stderr
 from raysweep.data.library import Library
+from raysweep.errors import MissingWeights, StoreError
 from raysweep.leaderboard.table import heading
+from raysweep.restore import evaluated_weights
 from raysweep.search.job import Attempt, Failure, Job
 from raysweep.store import Store
 from raysweep.store.records import TrialRecord
-from raysweep.tracking.mirror import Mirror, Snapshot
+from raysweep.tracking.mirror import Mirror, Snapshot, single_experiment
 from raysweep.training.loop import Progress
 from raysweep.trial import Trial
 from raysweep.world import World
 
+TRIES_PER_STAGE = 4
 
-def run_trial(
-    config: Config, library: Library, store: Store, address: str | None, demo: bool, as_json: bool
-) -> None:
+
+def run_trial(config: Config, library: Library, store: Store, address: str | None) -> TrialRecord:
     if len(targets := config.targets(library)) > 1:
         stderr.print(f"Holding out {targets[0]}. Choose another with --set data.target=NAME.")
         config = config.set({"data.target": targets[0]})
     trial = Trial.plan(config, library, store)
     store.prepare()
+    store.save_single(trial.id)
     chain = " → ".join(stage.label for stage in trial.stages)
     name = f"{chain} on {config.source}, seed {config.run.seed}"
     stderr.print(f"Trial {trial.id}: {name}", style="bold")
-    with Mirror(store, "trials-demo" if demo else "trials") as mirror:
-        while not (result := store.result(trial.id)):
+    if (result := _result_with_weights(trial, store)) is None and store.result(trial.id):
+        stderr.print("Its weights are gone or damaged, so it runs again.")
+    with Mirror(store, single_experiment(trial.record("waiting"))) as mirror:
+        for _ in range(TRIES_PER_STAGE * len(trial.stages)):
+            if result:
+                mirror.show(Snapshot(name, result))
+                return result
             attempt = Attempt(trial, Job.next_of(trial, store))
             reports = _reports(attempt, library, store, address)
-            _follow(attempt, reports, store, lambda record: mirror.show(Snapshot(name, record)))
-        mirror.show(Snapshot(name, result))
-    _print_result(result, as_json)
+            with suppress(MissingWeights):  # the next round trains them
+                _follow(attempt, reports, store, lambda record: mirror.show(Snapshot(name, record)))
+            result = _result_with_weights(trial, store)
+    raise StoreError(f"The weights of trial {trial.id} keep vanishing from {store}.")
+
+
+def _result_with_weights(trial: Trial, store: Store) -> TrialRecord | None:
+    if result := store.result(trial.id):
+        with suppress(MissingWeights):
+            evaluated_weights(result, store)
+            return result
+    return None
 
 
 def _follow(
@@ -91,7 +108,7 @@ def _epoch_line(label: str, progress: Progress) -> str:
     return f"{label}, epoch {progress.epochs_done:g}/{progress.epochs}  {figures}"
 
 
-def _print_result(result: TrialRecord, as_json: bool) -> None:
+def print_result(result: TrialRecord, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"id": result.id, "config": result.config, "metrics": result.metrics}))
     else:

@@ -12,6 +12,7 @@ from raysweep.leaderboard.table import shown_metrics, varied_keys
 from raysweep.store import Store
 from raysweep.tracking import connect, tracking_uri
 from raysweep.tracking.catch_up import CatchUp
+from raysweep.tracking.experiment import find_experiment
 from raysweep.tracking.ui import prepare_runs_page, serve
 
 SECONDS_BETWEEN_LOOKS = 15
@@ -31,7 +32,7 @@ def open_ui(find_store: Callable[[], Store], sweep: str | None, port: int | None
     catch_up = CatchUp(store)
     catch_up.copy_changes()
     client = connect(store)
-    experiment = next(filter(None, map(client.get_experiment_by_name, names)), None)
+    experiment = next(filter(None, (find_experiment(client, store, name) for name in names)), None)
     if experiment is None:
         raise InputError(f"MLflow has no runs of {names[0]} yet.")
     page = prepare_runs_page(client, experiment.experiment_id, metrics, keys)

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from raysweep.cli.options import sweep_name
 from raysweep.console import stderr
 from raysweep.errors import InputError, StoreError, redact
 from raysweep.files import is_uri
 from raysweep.search.launched import Cluster, head_places, is_running_head
 from raysweep.store import Store
+from raysweep.store.records import SweepRecord
+from raysweep.store.runs import addresses, family, find_run
 
 if TYPE_CHECKING:
     from raysweep.search.jobs import Jobs
@@ -97,6 +100,15 @@ class Where:
             ) from None
 
 
+def named_run(store: Store, what: str | None, demo: bool) -> SweepRecord:
+    """The run that a name or a sweep file stands for. If there are several, it says which."""
+    name = what and sweep_name(what, demo)
+    run = find_run(store, name, str(Path(what).resolve()) if what else "")
+    if name and (address := addresses(store)[run.name]) != name and name == family(name):
+        stderr.print(f"This is {address}. `raysweep list` shows the other runs of {name}.")
+    return run
+
+
 def find_results(sweep: str | None, store: str | None, file: Path | None) -> Store:
     """The store that is asked for, or else the one where `sweep`, or any sweep, changed last."""
     if store or file:
@@ -110,6 +122,7 @@ def find_results(sweep: str | None, store: str | None, file: Path | None) -> Sto
         except (InputError, StoreError) as error:
             stderr.print(f"{error}\nLeaving it out.", style="yellow")
             return -1
-        return times.get(sweep, 0) if sweep else max(times.values(), default=0)
+        own = (time for run, time in times.items() if not sweep or family(run) == family(sweep))
+        return max(own, default=0)
 
     return max(stores, key=last_change) if len(stores) > 1 else stores[0]

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from raysweep.data.catalog import is_benchmark
 from raysweep.data.dataset import Dataset
 from raysweep.data.readers import EXPECTED
 from raysweep.data.sampling import canonical, limited
-from raysweep.data.settings import DataSettings
-from raysweep.data.splits import WITHHELD, ImageSet, Splits, evaluation_part, partition
+from raysweep.data.settings import WITHHELD, DataSettings
+from raysweep.data.splits import ImageSet, Splits, evaluation_part, partition, withheld_classes
 from raysweep.errors import InputError
+from raysweep.settings import Names
 
 PAIRS = ("val", "train"), ("test", "train"), ("test", "val")
 Masks = Mapping[str, tuple[Dataset, np.ndarray]]
@@ -20,30 +22,19 @@ Masks = Mapping[str, tuple[Dataset, np.ndarray]]
 def assemble(
     open_dataset: Callable[[str], Dataset], settings: DataSettings, labelled: bool
 ) -> Splits:
-    _check_ood_names(settings)
     source = open_dataset(settings.source)
-    target = tuple(map(source.index.domain.spelling, settings.target))
-    domains = tuple(map(source.index.domain.spelling, settings.domains))
-    settings = replace(settings, target=target, domains=domains)
-    masks = {name: (source, mask) for name, mask in partition(source, settings).items()}
-    tested = source.index.digests[masks["test"][1]]
-    for name in (*settings.ood, *settings.ood_val):
-        if name.startswith(WITHHELD):
-            dataset, mask = masks.pop(name)
-        else:
-            dataset = open_dataset(name)
-            mask = evaluation_part(dataset.index)
-            _check_unseen(name, dataset.index.digests[mask], source)
-        if name in settings.ood:
-            tested = np.concatenate([tested, dataset.index.digests[mask]])
-        else:
-            mask = _without_tested(name, dataset, mask, tested)
-        masks["ood:" + name] = dataset, limited(dataset.index, mask, settings.limit)
+    settings = _resolved(settings, source)
+    _check_ood_names(settings)
+    parts, notes = partition(source, settings)
+    masks = {name: (source, mask) for name, mask in parts.items()}
+    if not parts["train"].any():
+        raise InputError(". ".join([f"{source.name} has no images left to train on", *notes]) + ".")
 
+    notes += _add_ood_sets(masks, open_dataset, settings)
     classes = _classes(source, masks, labelled)
-    sets, notes = _decode(masks, classes, settings)
+    sets, unreadable = _decode(masks, classes, settings)
     _check_sizes(sets, settings)
-    notes += _shared_groups(source, masks, bool(target))
+    notes += unreadable + _shared_groups(source, masks, bool(settings.target)) + _overlaps(sets)
     return Splits(
         classes,
         settings.size,
@@ -52,7 +43,30 @@ def assemble(
         sets["test"] or None,
         ood={set_name(name): sets["ood:" + name] for name in settings.ood},
         ood_val={set_name(name): sets["ood:" + name] for name in settings.ood_val},
-        notes=(*notes, *_overlaps(sets)),
+        notes=tuple(notes),
+        withheld=tuple(withheld_classes(source, settings)),
+        is_benchmark=bool(settings.benchmark),
+    )
+
+
+def domains_named(names: Sequence[str], dataset: Dataset) -> list[str]:
+    """`names`, where a comma or the word None may be part of a domain's name."""
+    domain = dataset.index.domain
+    if [name.lower() for name in names] == ["none"] and not domain.has(names[0]):
+        return []
+    return domain.rejoined(names)
+
+
+def _resolved(settings: DataSettings, source: Dataset) -> DataSettings:
+    """With nothing left open, and names as the source spells them."""
+    label, domain = source.index.label, source.index.domain
+    return replace(
+        settings,
+        benchmark=is_benchmark(source.name) if settings.benchmark is None else settings.benchmark,
+        target=Names(tuple(map(domain.spelling, settings.target))),
+        domains=Names(tuple(map(domain.spelling, domains_named(settings.domains, source)))),
+        ood=tuple(label.rejoined(settings.ood, WITHHELD)),
+        ood_val=tuple(label.rejoined(settings.ood_val, WITHHELD)),
     )
 
 
@@ -73,31 +87,67 @@ def _check_ood_names(settings: DataSettings) -> None:
             raise InputError(f"Two OOD results would be called {repeated.pop()!r}. Rename one set.")
 
 
-def _check_unseen(name: str, digests: np.ndarray, source: Dataset) -> None:
-    if np.isin(digests, source.index.digests).mean() > 0.5:
-        raise InputError(
-            f"The OOD set {name} holds the images of data.source, {source.name}. "
-            "Choose another, or none, with data.ood and data.ood_val."
-        )
+def _add_ood_sets(
+    masks: dict[str, tuple[Dataset, np.ndarray]],
+    open_dataset: Callable[[str], Dataset],
+    settings: DataSettings,
+) -> list[str]:
+    """Add each as `ood:NAME`, and say what was left out of them."""
+    source, notes, reported = masks["train"][0], [], [masks["test"]]
+    everything = source, np.ones(len(source.index), bool)
+    for name in (*settings.ood, *settings.ood_val):
+        if name.startswith(WITHHELD):
+            dataset, mask = masks.pop(name)
+        else:
+            dataset = open_dataset(name)
+            mask = evaluation_part(dataset.index)
+            known = _copies(dataset, mask, [everything], settings)
+            if known.sum() > mask.sum() / 2:
+                raise InputError(
+                    f"The OOD set {name} holds the images of data.source, {source.name}. "
+                    "Choose another, or none, with data.ood and data.ood_val."
+                )
+            if known.any() and not _are_benchmarks(settings, dataset, source):
+                mask = mask & ~known
+                notes.append(f"Copies of data.source's images left out of {name}: {known.sum()}")
+        if name in settings.ood:
+            reported.append((dataset, mask))
+        else:  # search must not see test images, and public sets do share a few
+            shared = _copies(dataset, mask, reported, settings)
+            if shared.sum() > mask.sum() / 2:
+                raise InputError(
+                    f"data.ood_val={name} holds the same images as a set that is reported. "
+                    "Choose another for data.ood_val."
+                )
+            mask = mask & ~shared
+        masks["ood:" + name] = dataset, limited(dataset.index, mask, settings.limit)
+    return notes
 
 
-def _without_tested(
-    name: str, dataset: Dataset, mask: np.ndarray, tested: np.ndarray
+def _copies(
+    dataset: Dataset,
+    mask: np.ndarray,
+    others: Sequence[tuple[Dataset, np.ndarray]],
+    settings: DataSettings,
 ) -> np.ndarray:
-    """Search must not see test images, and public sets do share a few."""
-    shared = mask & np.isin(dataset.index.digests, tested)
-    if shared.sum() > mask.sum() / 2:
-        raise InputError(
-            f"data.ood_val={name} holds the same images as a set that is reported. "
-            "Choose another for data.ood_val."
-        )
-    return mask & ~shared
+    """The part of `mask` that has a copy in `others`."""
+    found = np.zeros_like(mask)
+    for other, part in others:
+        by_look = not _are_benchmarks(settings, dataset, other)
+        theirs = other.hashes(np.flatnonzero(part), by_look)
+        found[mask] |= dataset.hashes(np.flatnonzero(mask), by_look).among(theirs)
+    return found
+
+
+def _are_benchmarks(settings: DataSettings, *datasets: Dataset) -> bool:
+    return all(
+        settings.benchmark if dataset.name == settings.source else is_benchmark(dataset.name)
+        for dataset in datasets
+    )
 
 
 def _classes(source: Dataset, masks: Masks, labelled: bool) -> tuple[str, ...]:
     train, val, test = (masks[name][1] for name in ("train", "val", "test"))
-    if not train.any():
-        raise InputError(f"{source.name} has no images left to train on.")
     if not labelled:
         return ()
     label = source.index.label
@@ -148,6 +198,7 @@ def _decode(
             labels[index.label.codes[rows]],
             domains,
             tuple(index.domain.present(rows)),
+            dataset=dataset,
         )
     return sets, notes
 
@@ -185,9 +236,10 @@ def _shared_groups(source: Dataset, masks: Masks, has_target: bool) -> list[str]
 
 
 def _overlaps(sets: Mapping[str, ImageSet]) -> list[str]:
+    unknown = [(name, "train") for name in sets if name.startswith("ood:")]
     notes = [
-        f"{shared} of {len(sets[name])} {name} images are also {other} images"
-        for name, other in PAIRS
+        f"{shared} of {len(sets[name])} {name.removeprefix('ood:')} images are also {other} images"
+        for name, other in (*PAIRS, *unknown)
         if (shared := sets[name].shared_with(sets[other]))
     ]
     if (strangers := (sets["test"].labels < 0).sum()) and (sets["train"].labels >= 0).any():

@@ -57,6 +57,10 @@ class Manual:
 
 PACS_DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 VLCS_DOMAINS = ("caltech101", "labelme", "sun09", "voc2007")
+DEMO_NAMES = {
+    f"demo_{name}"
+    for name in ("digits", "domains", "capitals", "letters", "symbols", "objects", "scribbles")
+}
 
 _TORONTO = "https://www.cs.toronto.edu/~kriz"
 _CSI = "from the Datasets section of https://github.com/alinlab/CSI"
@@ -96,29 +100,34 @@ CATALOG: dict[str, Download | Manual] = {
 }
 
 
-def locate(source: str, root: Path, here: Path) -> Reader:
-    """The reader for a known name, a folder under `root`, a path from `here`, or a hub id."""
-    if source.startswith("demo_"):
-        from raysweep.data.demo import DRAWINGS, demo_reader
+def is_benchmark(source: str) -> bool:
+    """Whether results on it are compared with other people's, so that its splits must stay."""
+    return source in CATALOG or source in DEMO_NAMES
 
-        if source in DRAWINGS:
-            return demo_reader(source)
+
+def locate(source: str, root: Path, here: Path) -> tuple[Path, Reader]:
+    """The place and reader of a known name, a folder in `root`, a path from `here`, or a hub id."""
+    if source in DEMO_NAMES:
+        from raysweep.data.demo import demo_reader
+
+        return Path(__file__).parent, demo_reader(source)
     if source in CATALOG:
         folder = root / source
         if any(folder.glob("*.parquet")) or any(folder.glob("*/*.parquet")):
-            return reader_for(folder)
-        return CATALOG[source].open(source, folder)
+            return folder, reader_for(folder)
+        return folder, CATALOG[source].open(source, folder)
     path = Path(source).expanduser()
     found = {place.resolve() for place in (root / path, here / path) if place.exists()}
     if len(found) > 1:
         raise InputError(f"{source} is both here and under {root}. Give its full path.")
     if found:
-        return reader_for(found.pop())
+        return (place := found.pop()), reader_for(place)
     is_local = (root / path.parts[0]).exists() or (here / path.parts[0]).exists()
     if re.fullmatch(r"\w[\w.-]*(/[\w.-]+){1,2}", source) and not is_local:
         from raysweep.data.readers.hub import read_hub
 
-        return read_hub(source)
+        reader = read_hub(source)
+        return Path(reader.files[0]), reader
     folders = [entry.name for entry in root.glob("[!.]*") if entry.is_dir()]
     raise MissingData(
         f"{unknown('dataset', source, {*CATALOG, *folders})}\n"

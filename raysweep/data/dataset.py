@@ -2,80 +2,81 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
-from raysweep.data.decode import UNREADABLE_ERRORS, Fit, decode, fault
-from raysweep.data.index import Index
+from raysweep.data import copies
+from raysweep.data.cache import Arrays, Cache
+from raysweep.data.copies import ImageHashes
+from raysweep.data.decode import UNREADABLE_ERRORS, Shrink, decode, fault
+from raysweep.data.index import EMPTY, Index, content_digest, loaded
 from raysweep.data.parallel import in_chunks
-from raysweep.data.readers.base import Content, Reader, Sample
+from raysweep.data.pixels import Pixels, Shards
+from raysweep.data.readers.base import Reader, Sample
 from raysweep.errors import InputError
 from raysweep.hashing import digest
 
 # Raise it when indexing or decoding gives other values: caches and results then start afresh.
 REVISION = 1
 
-PENDING, DECODED, UNREADABLE = 0, 1, 2
-
-
-@dataclass(frozen=True)
-class Pixels:
-    """A file of uint8 images [side, side, 3], one for each row of a dataset."""
-
-    path: Path
-    side: int
-
-    @property
-    def image_bytes(self) -> int:
-        return self.side * self.side * 3
-
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        # Plain reads: the pages of a memory map would count towards this process's memory.
-        images = np.empty((len(rows), self.side, self.side, 3), np.uint8)
-        with self.path.open("rb", buffering=0) as file:
-            for image, row in zip(images, rows.tolist(), strict=True):
-                file.seek(row * self.image_bytes)
-                if file.readinto(image.data) != self.image_bytes:
-                    raise OSError(f"{self.path} is cut short. Delete its folder and run again.")
-        return images
+THUMBNAILS_AT_ONCE = 4096
 
 
 class Dataset:
-    def __init__(self, name: str, reader: Reader, cache: Path) -> None:
+    def __init__(self, name: str, origin: Path, reader: Reader) -> None:
         self.name = name
         self.reader = reader
-        files = reader.files
-        stamps = np.fromiter(map(_stamp, files), (np.int64, 3), len(files))
-        self._folder = cache / digest(REVISION, reader.layout, files, stamps.tobytes())
-        self._folder.mkdir(parents=True, exist_ok=True)
-        saved = self._folder / "index.npz"
-        with FileLock(self._folder / "lock"):
-            if not saved.exists():
-                Index.build(reader).save(saved)
-        self.index = Index.load(saved)
+        self._cache = Cache(origin, REVISION, reader.layout)
+        self._shards: dict[tuple[int, Shrink], Shards] = {}
+        self.index = self._cached_index()
+        # A file that could not be read before may be readable now, though it has not changed.
+        empty = self._samples(np.flatnonzero(self.index.digests == EMPTY))
+        if any(content_digest(sample.content) != EMPTY for _, sample in empty):
+            self._cache.forget("index")
+            self.index = self._cached_index()
         if not len(self.index):
             raise InputError(f"{name} holds no images.")
 
-    def decode(self, rows: np.ndarray, side: int, fit: Fit) -> tuple[Pixels, np.ndarray]:
+    @cached_property
+    def index_with_copies(self) -> Index:
+        """The index in which re-encoded and resized images count as copies too."""
+        everything = np.arange(len(self.index))
+        thumbnails, unreadable = self.thumbnails(everything)
+
+        def find() -> Arrays:
+            pictures = copies.group_by_picture(_signatures(thumbnails, everything))
+            # Identical files are copies even if they are blank.
+            _, first, file = np.unique(self.index.digests, return_index=True, return_inverse=True)
+            return {"copies": pictures[first][file]}
+
+        key = digest(copies.REVISION, self.index.digests.tobytes(), unreadable.tobytes())
+        return replace(self.index, copies=self._cache.arrays("copies", key, find)["copies"])
+
+    def hashes(self, rows: np.ndarray, by_look: bool) -> ImageHashes:
+        """Without `by_look`, they match identical files only, and nothing is decoded."""
+        if not by_look:
+            return ImageHashes.of_files(self.index.digests[rows])
+        return ImageHashes(self.index.digests[rows], _signatures(self.thumbnails(rows)[0], rows))
+
+    def thumbnails(self, rows: np.ndarray) -> tuple[Pixels, np.ndarray]:
+        return self.decode(rows, copies.SIDE, "thumbnail")
+
+    def decode(self, rows: np.ndarray, side: int, fit: Shrink) -> tuple[Pixels, np.ndarray]:
         """Decode whichever of `rows` are not cached. Also returns those that are unreadable."""
-        pixels = Pixels(self._folder / f"{side}-{fit}.rgb", side)
-        state_file = pixels.path.with_suffix(".state")
-        with FileLock(self._folder / "lock"):
-            if not (state_file.exists() and pixels.path.exists()):
-                pixels.path.touch()
-                state_file.unlink(missing_ok=True)
-            saved = state_file.read_bytes() if state_file.exists() else b""
-            state = np.frombuffer(bytearray(saved.ljust(len(self.index), b"\0")), np.uint8)
-            if len(wanted := np.unique(rows[state[rows] == PENDING])):
-                try:
-                    self._decode_into(pixels, fit, wanted, state)
-                finally:  # an interrupted pass keeps what it has done
-                    state_file.write_bytes(state.tobytes())
-        return pixels, np.unique(rows[state[rows] == UNREADABLE])
+        shards = self._shards.setdefault(
+            (side, fit), Shards(self._cache.folder, self.index.digests, side, fit)
+        )
+        with self._cache.locked():
+            pixels = shards.pixels()
+            if len(wanted := pixels.missing(rows)):
+                _, distinct = np.unique(self.index.digests[wanted], return_index=True)
+                self._decode_into(shards, np.sort(wanted[distinct]), side, fit)
+                shards.compact()
+                pixels = shards.pixels()
+        return pixels, pixels.missing(rows)
 
     def names(self, rows: np.ndarray) -> list[str]:
         """In the dataset's order."""
@@ -85,16 +86,27 @@ class Dataset:
         """The names of unreadable images, each with the reason."""
         return [f"{sample.name} ({fault(sample.content)})" for _, sample in self._samples(rows)]
 
+    def _cached_index(self) -> Index:
+        files = self.reader.files
+        stamps = np.fromiter(map(_stamp, files), (np.int64, 3), len(files))
+        key = digest(files, stamps.tobytes())
+        return Index.of(self._cache.arrays("index", key, lambda: Index.build(self.reader).arrays()))
+
     def _samples(self, rows: np.ndarray) -> Iterator[tuple[int, Sample]]:
         wanted = set(rows.tolist())
         samples = zip(range(max(wanted, default=-1) + 1), self.reader.samples(), strict=False)
         return ((row, sample) for row, sample in samples if row in wanted)
 
-    def _decode_into(self, pixels: Pixels, fit: Fit, rows: np.ndarray, state: np.ndarray) -> None:
-        contents = ((row, sample.content) for row, sample in self._samples(rows))
-        write = partial(_write, pixels, fit)
-        for outcomes in in_chunks(write, contents, len(rows), f"Decoding {self.name}"):
-            state[list(outcomes)] = list(outcomes.values())
+    def _decode_into(self, shards: Shards, rows: np.ndarray, side: int, fit: Shrink) -> None:
+        expected = self.index.digests[rows]
+        work = (
+            (slot, sample, int(expected[slot]))
+            for slot, (_, sample) in enumerate(self._samples(rows))
+        )
+        title = f"{'Checking' if fit == 'thumbnail' else 'Decoding'} {self.name}"
+        with shards.writing(len(rows)) as (file, digests):
+            for slots in in_chunks(partial(_write, file, side, fit), work, len(rows), title):
+                digests[slots] = expected[slots]
 
 
 def _stamp(file: str) -> tuple[int, int, int]:
@@ -105,16 +117,28 @@ def _stamp(file: str) -> tuple[int, int, int]:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _write(pixels: Pixels, fit: Fit, chunk: list[tuple[int, Content]]) -> dict[int, int]:
-    outcomes = {}
-    with pixels.path.open("r+b") as file:
-        for row, content in chunk:
+def _write(path: Path, side: int, fit: Shrink, chunk: list[tuple[int, Sample, int]]) -> list[int]:
+    """Decode each sample into its slot. Returns the slots of those that were readable."""
+    filled = []
+    with path.open("r+b") as file:
+        for slot, sample, expected in chunk:
             try:
-                image = decode(content, pixels.side, fit)
+                image = decode(content := loaded(sample.content), side, fit)
             except UNREADABLE_ERRORS:
-                outcomes[row] = UNREADABLE
-            else:
-                file.seek(row * pixels.image_bytes)
-                file.write(image)
-                outcomes[row] = DECODED
-    return outcomes
+                continue
+            if content_digest(content) != expected:
+                raise InputError(f"{sample.name} changed while it was being read. Run again.")
+            file.seek(slot * len(image))
+            file.write(image)
+            filled.append(slot)
+    return filled
+
+
+def _signatures(thumbnails: Pixels, rows: np.ndarray) -> np.ndarray:
+    """Blank for unreadable images."""
+    signatures = np.zeros((len(rows), copies.SIGNATURE_BYTES), np.uint8)
+    readable = np.flatnonzero(~np.isin(rows, thumbnails.missing(rows)))
+    for start in range(0, len(readable), THUMBNAILS_AT_ONCE):
+        part = readable[start : start + THUMBNAILS_AT_ONCE]
+        signatures[part] = copies.signatures_of(thumbnails.read(rows[part]))
+    return signatures

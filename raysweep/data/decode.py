@@ -12,6 +12,8 @@ from raysweep.data.readers.base import Content
 
 # How an oblong image becomes square: keep its centre, or squash all of it.
 Fit = Literal["crop", "stretch"]
+# A thumbnail is stretched too, but with more care to look the same from a file of any size.
+Shrink = Fit | Literal["thumbnail"]
 
 # What Pillow raises for a file that is missing, damaged, or over 179 megapixels.
 UNREADABLE_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
@@ -30,16 +32,20 @@ UPRIGHT = {orientation: Image.Transpose[name] for orientation, name in enumerate
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(content: Content, side: int, fit: Fit) -> bytes:
+def decode(content: Content, side: int, fit: Shrink) -> bytes:
     """Uint8 pixels [side, side, 3] of the picture that an image viewer shows on a white page."""
     if isinstance(content, np.ndarray):
         return _square(Image.fromarray(content), side, fit).tobytes()
     with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
-        image.draft(None, (2 * side, 2 * side))  # large JPEGs decode at a fraction of their size
+        # Large JPEGs decode at a fraction of their size, with their last pixels padded.
+        least = (4 if fit == "thumbnail" else 2) * side
+        drafted = image.draft(None, (least, least))
         image.load()  # which already turns a TIFF upright
         # Not `exif_transpose`: it rewrites the other tags, and fails on a mistyped one.
         turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         flat = _on_white(_eight_bit(image))
+        if fit == "thumbnail" and drafted:
+            flat = flat.resize((side, side), Image.Resampling.LANCZOS, drafted[1])
         small = _square(flat if turn is None else flat.transpose(turn), side, fit)
         return _srgb(small, image.info.get("icc_profile")).tobytes()
 
@@ -55,9 +61,11 @@ def fault(content: Content) -> str:
     return "could not be read earlier"
 
 
-def _square(image: Image.Image, side: int, fit: Fit) -> Image.Image:
+def _square(image: Image.Image, side: int, fit: Shrink) -> Image.Image:
     if image.size == (side, side):
         return image
+    if fit == "thumbnail":
+        return image.resize((side, side), Image.Resampling.LANCZOS)
     resize = ImageOps.fit if fit == "crop" else Image.Image.resize
     return resize(image, (side, side), Image.Resampling.BILINEAR)
 

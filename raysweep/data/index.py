@@ -5,14 +5,15 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 
+from raysweep.data.cache import Arrays
 from raysweep.data.parallel import in_chunks
-from raysweep.data.readers.base import SPLITS, Reader
+from raysweep.data.readers.base import SPLITS, Content, Reader
 from raysweep.errors import InputError
 
 MOST_CLASSES = 100_000
@@ -33,9 +34,27 @@ class Column:
     def present(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
         return self.names[np.unique(self.codes[rows])].tolist()
 
+    def has(self, name: str) -> bool:
+        return self.spelling(name) in self.names
+
     def spelling(self, name: str) -> str:
         """`name` as this column spells it, if it has it."""
         return next((own for own in self.names.tolist() if _key(own) == _key(name)), name)
+
+    def rejoined(self, items: Sequence[str], prefix: str = "") -> list[str]:
+        """`items` from text that was cut at commas, with this column's own names made whole."""
+        whole = {
+            _parts(prefix + name): prefix + name for name in self.names.tolist() if "," in name
+        }
+        joined, start = [], 0
+        while start < len(items):
+            for stop in range(len(items), start, -1):
+                name = whole.get(_parts(",".join(items[start:stop])))
+                if name:
+                    break
+            joined.append(name or items[start])
+            start = stop
+        return joined
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,7 @@ class Index:
     # A hash of each image's content. Sorting by it shuffles a dataset in a way that depends on
     # neither its layout nor its file names.
     digests: np.ndarray
+    copies: np.ndarray  # a number for each image that its known copies share
     label: Column
     domain: Column
     split: Column
@@ -51,26 +71,22 @@ class Index:
     def __len__(self) -> int:
         return len(self.digests)
 
-    def save(self, path: Path) -> None:
-        arrays = {
+    def arrays(self) -> Arrays:
+        return {"digests": self.digests} | {
             f"{name}.{part}": values
             for name in _COLUMNS
             for part, values in vars(getattr(self, name)).items()
         }
-        partial = path.with_suffix(".partial.npz")
-        np.savez(partial, digests=self.digests, **arrays)
-        partial.replace(path)
 
     @classmethod
-    def load(cls, path: Path) -> "Index":
-        with np.load(path) as saved:
-            columns = (Column(saved[f"{name}.names"], saved[f"{name}.codes"]) for name in _COLUMNS)
-            return cls(saved["digests"], *columns)
+    def of(cls, arrays: Arrays) -> "Index":
+        columns = (Column(arrays[f"{name}.names"], arrays[f"{name}.codes"]) for name in _COLUMNS)
+        return cls(arrays["digests"], arrays["digests"], *columns)
 
     @classmethod
     def build(cls, reader: Reader) -> "Index":
         """A reader's contents are all in memory or all paths. Paths are read by every core."""
-        digests, paths, codes = bytearray(), [], array("i")
+        digests, paths, codes = array("Q"), [], array("i")
         codebooks: list[dict[str, int]] = [defaultdict(count().__next__) for _ in _COLUMNS]
         for name, content, label, domain, split, group in reader.samples():
             if split and split.strip().lower() not in SPLITS:
@@ -78,7 +94,7 @@ class Index:
             if isinstance(content, str):
                 paths.append(content)
             else:
-                digests += _digest(content if isinstance(content, bytes) else content.tobytes())
+                digests.append(content_digest(content))
             texts = (label, domain, SPLITS.get(split.strip().lower(), ""), group)
             codes.extend(map(dict.__getitem__, codebooks, texts))
         if len(codebooks[0]) > MOST_CLASSES:
@@ -87,27 +103,37 @@ class Index:
             )
         if long := next((t for book in codebooks for t in book if len(t) > LONGEST_NAME), None):
             raise InputError(f"The name {long[:40]!r}… is over {LONGEST_NAME} characters long.")
-        digests += b"".join(in_chunks(_digest_files, paths, len(paths), "Indexing"))
+        for chunk in in_chunks(_content_digests, paths, len(paths), "Indexing"):
+            digests.extend(chunk)
         table = np.array(codes).reshape(-1, len(_COLUMNS))
-        return cls(np.frombuffer(digests, "<u8"), *map(_column, codebooks, table.T))
+        hashes = np.array(digests, "<u8")
+        return cls(hashes, hashes, *map(_column, codebooks, table.T))
 
 
 _COLUMNS = [field.name for field in fields(Index) if field.type is Column]
 
 
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:8]
+def loaded(content: Content) -> bytes | np.ndarray:
+    if not isinstance(content, str):
+        return content
+    with open(content, "rb", buffering=0) as file:
+        return file.read()
 
 
-def _digest_files(paths: list[str]) -> bytes:
-    digests = []
-    for path in paths:
-        try:
-            with open(path, "rb", buffering=0) as file:
-                digests.append(_digest(file.read()))
-        except OSError:  # decoding reports it, with all the others
-            digests.append(_digest(b""))
-    return b"".join(digests)
+def content_digest(content: Content) -> int:
+    try:
+        data = loaded(content)
+    except OSError:  # decoding reports it, with all the others
+        data = b""
+    hashed = hashlib.sha256(data if isinstance(data, bytes) else data.tobytes())
+    return int.from_bytes(hashed.digest()[:8], "little")
+
+
+EMPTY = content_digest(b"")
+
+
+def _content_digests(paths: list[str]) -> list[int]:
+    return [content_digest(path) for path in paths]
 
 
 def _tidy(name: str) -> str:
@@ -119,6 +145,10 @@ def _key(name: str) -> str:
     """Equal for names that people read as the same. Single letters keep their case."""
     name = unicodedata.normalize("NFKC", _tidy(name))
     return name.casefold() if len(name) > 1 else name
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(_key, name.split(","))))
 
 
 def _column(codebook: dict[str, int], codes: np.ndarray) -> Column:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from raysweep.data.assembly import assemble
+from raysweep.data.assembly import assemble, domains_named
 from raysweep.data.catalog import CATALOG, Download, locate
 from raysweep.data.dataset import Dataset
 from raysweep.data.settings import EACH, DataSettings
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, MissingData
-from raysweep.files import DEFAULT_DATA_ROOT, Folder, cache_folder, is_uri, open_files
+from raysweep.files import DEFAULT_DATA_ROOT, Folder, is_uri, open_files
+from raysweep.settings import Names
 
 
 class Library:
@@ -29,8 +30,8 @@ class Library:
 
     def dataset(self, source: str) -> Dataset:
         if source not in self._datasets:
-            reader = locate(source, self._local_root(source), self.here)
-            self._datasets[source] = Dataset(source, reader, cache_folder())
+            origin, reader = locate(source, self._local_root(source), self.here)
+            self._datasets[source] = Dataset(source, origin, reader)
         return self._datasets[source]
 
     def copies(self) -> list[str]:
@@ -43,15 +44,23 @@ class Library:
 
     def targets(self, settings: DataSettings) -> list[str]:
         """The domains to hold out in turn. A dataset without domains has none."""
+        if not settings.target:
+            return []
+        dataset = self.dataset(settings.source)
         if settings.target != (EACH,):
-            return list(settings.target)
-        domains = self.dataset(settings.source).index.domain.present()
-        return [name for name in domains if name not in settings.domains] * (len(domains) > 1)
+            return domains_named(settings.target, dataset)
+        domain = dataset.index.domain
+        sources = {"", *map(domain.spelling, domains_named(settings.domains, dataset))}
+        names = [name for name in domain.present() if name not in sources]
+        if len(domain.present()) < 2:
+            return []
+        # Names match in any case, and only in lower case are these two words keywords.
+        return [name.title() if name in ("none", EACH) else name for name in names]
 
     def pooled(self, settings: DataSettings, labelled: bool) -> Splits:
         """Training and validation images to pretrain on, as if from one domain."""
         data = self.splits(settings, labelled)
-        return Splits(data.classes, data.size, data.train.pooled, data.val, notes=data.notes)
+        return replace(data, train=data.train.pooled, test=None, ood={}, ood_val={})
 
     def annotated(self, settings: DataSettings) -> Splits:
         """With each image's objects. Training leaves out the images that have none."""
@@ -76,14 +85,14 @@ class Library:
                 sets.get("val"),
                 sets.get("test"),
                 notes=data.notes,
+                is_benchmark=data.is_benchmark,
             )
         return self._splits[settings, None]
 
     def splits(self, settings: DataSettings, labelled: bool = True) -> Splits:
         if (settings, labelled) not in self._splits:
-            self._splits[settings, labelled] = assemble(
-                self.dataset, replace(settings, target=tuple(self.targets(settings))), labelled
-            )
+            held_out = replace(settings, target=Names(tuple(self.targets(settings))))
+            self._splits[settings, labelled] = assemble(self.dataset, held_out, labelled)
         return self._splits[settings, labelled]
 
     def _local_root(self, source: str) -> Path:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from raysweep.data.copies import connected
 from raysweep.data.index import Index
 
 
@@ -77,14 +78,9 @@ def _stratified(index: Index, rows: np.ndarray) -> np.ndarray:
 
 def _units(index: Index, mask: np.ndarray) -> np.ndarray:
     """A number for each row, shared by those of `mask` that are linked by content or group."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     links = []
-    for keys, linked in ((index.digests, mask), (index.group.codes, mask & ~index.group.among(""))):
+    for keys, linked in ((index.copies, mask), (index.group.codes, mask & ~index.group.among(""))):
         rows = np.flatnonzero(linked)
         _, first, inverse = np.unique(keys[rows], return_index=True, return_inverse=True)
-        links.append(np.stack([rows, rows[first][inverse]]))
-    ends = np.concatenate(links, axis=1)
-    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(index), len(index)))
-    return connected_components(graph, directed=False)[1]
+        links.append(np.stack([rows, rows[first][inverse]], axis=1))
+    return connected(np.concatenate(links), len(index))

@@ -3,15 +3,18 @@
 from typing import Annotated, Literal
 
 from raysweep.data.decode import Fit
-from raysweep.settings import Count, Fraction, Rule, Settings
+from raysweep.settings import Count, Fraction, Names, Rule, Settings, added
 
 EACH = "each"  # as `data.target`: every domain in turn
+NO_NAMES = Names(())
+WITHHELD = "class:"  # begins an OOD set that is a class of the source
 
 
 class DataSettings(Settings):
     source: str = "cifar10"
-    target: tuple[str, ...] = ()
-    domains: tuple[str, ...] = ()
+    benchmark: bool | None = added(None)
+    target: Names = NO_NAMES
+    domains: Names = NO_NAMES
     ood: tuple[str, ...] = ()
     ood_val: tuple[str, ...] = ()
     size: Annotated[int, Rule(lambda side: 8 <= side <= 2048, "from 8 to 2048")] = 32

@@ -5,15 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from raysweep.data.dataset import REVISION, Dataset, Pixels
+from raysweep.data.dataset import REVISION, Dataset
 from raysweep.data.index import Index
+from raysweep.data.pixels import Pixels
 from raysweep.data.readers.coco import Annotations
 from raysweep.data.sampling import held_out, limited, long_tailed
-from raysweep.data.settings import DataSettings
+from raysweep.data.settings import WITHHELD, DataSettings
 from raysweep.errors import InputError, unknown
 from raysweep.hashing import digest
-
-WITHHELD = "class:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +26,7 @@ class ImageSet:
     domains: np.ndarray  # positions in `domain_names`
     domain_names: tuple[str, ...] = ("",)
     annotations: Annotations | None = None  # of the whole dataset, by row
+    dataset: Dataset | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -40,7 +40,7 @@ class ImageSet:
     def fingerprint(self) -> str:
         content = [values.tobytes() for values in (self.digests, self.labels, self.domains)]
         objects = self.annotations and self.annotations.fingerprint
-        return digest(REVISION, content, objects, self.domain_names, self.pixels.path.stem)
+        return digest(REVISION, content, objects, self.domain_names, self.pixels.name)
 
     @cached_property
     def pooled(self) -> "ImageSet":
@@ -65,6 +65,8 @@ class Splits:
     ood: dict[str, ImageSet] = field(default_factory=dict)
     ood_val: dict[str, ImageSet] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what a reader of the results must know about the data
+    withheld: tuple[str, ...] = ()  # the source's classes that serve as OOD sets
+    is_benchmark: bool = False
 
     def sets(self) -> dict[str, ImageSet]:
         named = {"train": self.train, "val": self.val, "test": self.test}
@@ -76,11 +78,11 @@ class Splits:
         return {name: images.fingerprint for name, images in self.sets().items()}
 
 
-def partition(dataset: Dataset, settings: DataSettings) -> dict[str, np.ndarray]:
-    """Masks of the train, val and test images, and of each withheld class's OOD images."""
-    index = dataset.index
+def partition(dataset: Dataset, settings: DataSettings) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Masks of train, val, test and each withheld class's images, and notes on any left out."""
+    index = dataset.index if settings.benchmark else dataset.index_with_copies
     sources, tested = _domains(dataset, settings)
-    withheld = _withheld_classes(dataset, settings)
+    withheld = withheld_classes(dataset, settings)
     given = {name: index.split.among(name) for name in ("train", "val", "test", "")}
     if given[""].any() and not given[""].all():
         raise InputError(
@@ -106,11 +108,24 @@ def partition(dataset: Dataset, settings: DataSettings) -> dict[str, np.ndarray]
                 "If each domain numbers its own groups, put the domain in their names."
             )
         train, val = train & apart, val & apart
-
-    train = long_tailed(index, limited(index, train, settings.limit), settings.imbalance)
     if settings.val_fraction == 0:
         val = np.zeros_like(val)
-    else:
+
+    notes = []
+    if not settings.benchmark:
+        unseen, kind = (tested, "target") if settings.target else (test, "test")
+        leaked = (train | val) & _copies_of(index, unseen)
+        train, val = train & ~leaked, val & ~leaked
+        validated = train & _copies_of(index, val)
+        train = train & ~validated
+        notes = [
+            f"Copies of {name} images left out of training: {mask.sum()}"
+            for name, mask in ((kind, leaked), ("validation", validated))
+            if mask.any()
+        ]
+
+    train = long_tailed(index, limited(index, train, settings.limit), settings.imbalance)
+    if settings.val_fraction:
         lacking = ~np.isin(index.domain.codes, index.domain.codes[val])
         made = held_out(index, train & lacking, settings.val_fraction)
         train, val = train & ~made, limited(index, val, settings.limit) | made
@@ -121,7 +136,7 @@ def partition(dataset: Dataset, settings: DataSettings) -> dict[str, np.ndarray]
     for name in withheld:
         part = test if WITHHELD + name in settings.ood else val
         masks[WITHHELD + name] = limited(index, part & index.label.among(name), settings.limit)
-    return masks
+    return masks, notes
 
 
 def evaluation_part(index: Index) -> np.ndarray:
@@ -144,13 +159,17 @@ def _domains(dataset: Dataset, settings: DataSettings) -> tuple[np.ndarray, np.n
     return sources, target if settings.target else sources
 
 
-def _withheld_classes(dataset: Dataset, settings: DataSettings) -> list[str]:
+def withheld_classes(dataset: Dataset, settings: DataSettings) -> list[str]:
     sets = (*settings.ood, *settings.ood_val)
     names = [name.removeprefix(WITHHELD) for name in sets if name.startswith(WITHHELD)]
     for name in names:
         if name not in (classes := dataset.index.label.present()):
             raise unknown(f"class of {dataset.name},", name, classes)
     return names
+
+
+def _copies_of(index: Index, mask: np.ndarray) -> np.ndarray:
+    return np.isin(index.copies, index.copies[mask])
 
 
 def _in_groups_of(index: Index, mask: np.ndarray) -> np.ndarray:

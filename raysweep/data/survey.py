@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raysweep.data.catalog import is_benchmark
 from raysweep.data.dataset import Dataset
 from raysweep.data.sampling import canonical
 from raysweep.hashing import digest
@@ -23,9 +24,9 @@ class Survey:
     duplicates: list[list[str]]  # copies of one image in different splits or domains
 
     @classmethod
-    def of(cls, dataset: Dataset, side: int) -> "Survey":
+    def of(cls, dataset: Dataset) -> "Survey":
         index = dataset.index
-        _, bad = dataset.decode(np.arange(len(index)), side, "crop")
+        _, bad = dataset.thumbnails(np.arange(len(index)))
         readable = np.ones(len(index), bool)
         readable[bad] = False
         rows = canonical(index, readable)
@@ -52,13 +53,13 @@ class Survey:
 
 
 def _duplicates(dataset: Dataset, rows: np.ndarray) -> list[list[str]]:
-    index = dataset.index
+    index = dataset.index if is_benchmark(dataset.name) else dataset.index_with_copies
     places = np.stack(
-        [index.digests[rows].view(np.int64), index.domain.codes[rows], index.split.codes[rows]]
+        [index.copies[rows].astype(np.int64), index.domain.codes[rows], index.split.codes[rows]]
     )
     images, place_counts = np.unique(np.unique(places, axis=1)[0], return_counts=True)
     copies = np.sort(rows[np.isin(places[0], images[place_counts > 1])])
     groups: dict[int, list[str]] = {}
-    for image, name in zip(index.digests[copies].tolist(), dataset.names(copies), strict=True):
+    for image, name in zip(index.copies[copies].tolist(), dataset.names(copies), strict=True):
         groups.setdefault(image, []).append(name)
     return list(groups.values())

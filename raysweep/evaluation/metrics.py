@@ -15,7 +15,7 @@ def validation_metrics(inference: Inference, data: Splits, ood: OodSettings) -> 
     """The figures that search may see. Nothing here reads a test set."""
     if not data.val:
         return {}
-    scorer = Scorer(inference, data.train, [ood.score if data.ood_val else "kl"], ood)
+    scorer = Scorer.fit(inference, data.train, [ood.score if data.ood_val else "kl"], ood)
     logits, known = scorer.over(inference, data.val)
     metrics = {f"val/{name}": value for name, value in accuracies(logits, data.val).items()}
     if data.ood_val:
@@ -37,7 +37,7 @@ def reported_metrics(inference: Inference, data: Splits, ood: OodSettings) -> di
     """Test accuracy, and every OOD score on every OOD set from one pass over each."""
     if not data.test:
         return {}
-    scorer = Scorer(inference, data.train, ood.reported() if data.ood else ["kl"], ood)
+    scorer = Scorer.fit(inference, data.train, ood.reported() if data.ood else ["kl"], ood)
     logits, known = scorer.over(inference, data.test)
     metrics = {f"test/{name}": value for name, value in accuracies(logits, data.test).items()}
     by_domain = domain_accuracies(logits, data.test)
@@ -56,6 +56,11 @@ def reported_metrics(inference: Inference, data: Splits, ood: OodSettings) -> di
         for name, figures in by_set.items():
             metrics |= {f"ood/{name}/{infix}{figure}": value for figure, value in figures.items()}
     return metrics
+
+
+def known_threshold(scorer: Scorer, inference: Inference, val: ImageSet | None) -> float | None:
+    """The first score's value below which an image counts as unknown."""
+    return threshold(scorer.over(inference, val)[1][:, 0]) if val else None
 
 
 def accuracies(logits: Tensor, images: ImageSet) -> dict[str, float]:

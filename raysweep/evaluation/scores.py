@@ -25,6 +25,7 @@ FROM_LOGITS: dict[str, Callable[[Tensor], Tensor]] = {
     "msp": lambda logits: logits.softmax(dim=1).amax(dim=1),
     "energy": lambda logits: logits.logsumexp(dim=1),
 }
+FROM_FEATURES = {"knn", "mahalanobis"}
 Score = Literal["kl", "msp", "energy", "knn", "mahalanobis", "rotations"]
 
 
@@ -51,18 +52,21 @@ class Mahalanobis(nn.Module):
     whitening: Tensor
     means: Tensor
 
-    def __init__(self, vectors: Tensor, labels: Tensor) -> None:
+    def __init__(self, whitening: Tensor, whitened_means: Tensor) -> None:
         super().__init__()
+        self.register_buffer("whitening", whitening)
+        self.register_buffer("means", whitened_means)
+
+    @classmethod
+    def fit(cls, vectors: Tensor, labels: Tensor) -> "Mahalanobis":
         vectors, (present, members) = vectors.double(), labels.unique(return_inverse=True)
         sums = vectors.new_zeros(len(present), vectors.shape[1]).index_add_(0, members, vectors)
         means = sums / members.bincount()[:, None]
         centred = vectors - means[members]
         variances, axes = torch.linalg.eigh(centred.T @ centred / len(vectors))
         # A floor, since dead units and small sets leave directions with no variance.
-        self.register_buffer(
-            "whitening", axes / (variances + 1e-6 * variances.mean() + 1e-30).abs().sqrt()
-        )
-        self.register_buffer("means", means @ self.whitening)
+        whitening = axes / (variances + 1e-6 * variances.mean() + 1e-30).abs().sqrt()
+        return cls(whitening, means @ whitening)
 
     def forward(self, vectors: Tensor) -> Tensor:
         return -_squared_distances(vectors.double() @ self.whitening, self.means).amin(dim=1)
@@ -73,10 +77,10 @@ class Neighbours(nn.Module):
 
     bank: Tensor
 
-    def __init__(self, vectors: Tensor, k: int) -> None:
+    def __init__(self, unit_vectors: Tensor, k: int) -> None:
         super().__init__()
-        self.register_buffer("bank", F.normalize(vectors))
-        self.k = min(k, len(vectors))
+        self.register_buffer("bank", unit_vectors)
+        self.k = min(k, len(unit_vectors))
 
     def forward(self, vectors: Tensor) -> Tensor:
         vectors = F.normalize(vectors)
@@ -106,22 +110,37 @@ def _squared_distances(points: Tensor, others: Tensor) -> Tensor:
 class Scorer(nn.Module):
     """Images to class logits [B, C] and the named scores [B, S], from one forward pass."""
 
-    def __init__(
-        self, inference: Inference, train: ImageSet, names: list[str], settings: OodSettings
-    ) -> None:
+    def __init__(self, network: Network, names: list[str], detectors: dict[str, nn.Module]) -> None:
         super().__init__()
-        self.network: Network = inference.network
-        self.names, self.detectors = names, nn.ModuleDict()
-        if {"knn", "mahalanobis"}.intersection(names):
+        self.network, self.names, self.detectors = network, names, nn.ModuleDict(detectors)
+
+    @classmethod
+    def fit(
+        cls, inference: Inference, train: ImageSet, names: list[str], settings: OodSettings
+    ) -> "Scorer":
+        detectors: dict[str, nn.Module] = {}
+        if FROM_FEATURES.intersection(names):
             every = math.ceil(len(train) / LARGEST_REFERENCE)
             vectors = inference.world.join(
                 [v.float() for v in inference.each(train, inference.vectors, every)]
             )
             if "knn" in names:
-                self.detectors["knn"] = Neighbours(vectors, settings.neighbours)
+                detectors["knn"] = Neighbours(F.normalize(vectors), settings.neighbours)
             if "mahalanobis" in names:
                 labels = torch.tensor(train.labels[::every], device=vectors.device)
-                self.detectors["mahalanobis"] = Mahalanobis(vectors, labels)
+                detectors["mahalanobis"] = Mahalanobis.fit(vectors, labels)
+        return cls(inference.network, names, detectors)
+
+    @classmethod
+    def restore(cls, network: Network, settings: OodSettings, state: dict[str, Tensor]) -> "Scorer":
+        """For the chosen score, from the state of an earlier scorer's `detectors`."""
+        detectors: dict[str, nn.Module] = {}
+        if settings.score == "knn":
+            detectors["knn"] = Neighbours(state["knn.bank"], settings.neighbours)
+        if settings.score == "mahalanobis":
+            whitening, means = state["mahalanobis.whitening"], state["mahalanobis.means"]
+            detectors["mahalanobis"] = Mahalanobis(whitening, means)
+        return cls(network, [settings.score], detectors)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         vectors, logits = self.network.classify(images)

@@ -12,6 +12,9 @@ from raysweep.leaderboard.selection import Objectives, best_first, fronts, signe
 from raysweep.settings import Value
 from raysweep.store.records import Entry, SweepRecord
 
+# A row that differs from the baseline in one of these is another method.
+METHOD = ("train.objective", "train.tasks", "pretrain.tasks", "pretrain.recipe")
+
 
 class Statistic(NamedTuple):
     mean: float
@@ -66,37 +69,92 @@ class Row:
 class Section:
     """The rows that are compared with each other: all, unless the sweep has `per`."""
 
-    shared: dict[str, Value]
+    sweep: SweepRecord
     entries: list[Entry]
-    rows: list[Row]
-
-    @classmethod
-    def of(cls, entries: list[Entry], sweep: SweepRecord) -> "Section":
-        shared = {key: entries[0].settings.get(key) for key in sweep.per}
-        compared = [entry for entry in entries if entry.role != "search"]
-        folds = _grouped(entries, lambda entry: entry.target)
-        rows = _selected_per_target(compared, sweep, len(folds)) if len(folds) > 1 else []
-        if len(folds) == 1 or len(compared) == len(entries):
-            return cls(shared, entries, rows + _ranking(entries, sweep.objectives))
-        rows += _rows(entry for entry in compared if entry.role == "baseline")
-        for fold in folds:
-            own = [replace(e, settings={"data.target": e.target, **e.settings}) for e in fold]
-            rows += _ranking(own, sweep.objectives)
-        return cls(shared, entries, rows)
 
     @property
+    def shared(self) -> dict[str, Value]:
+        return {key: self.entries[0].settings.get(key) for key in self.sweep.per}
+
+    @cached_property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(entry.target for entry in self.entries))
+
+    @property
+    def is_ranked_by_target(self) -> bool:
+        """Each target's search has its own finalists, so no row spans them."""
+        return len(self.targets) > 1 and any(entry.role == "search" for entry in self.entries)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows = list(filter(None, [self._selected]))
+        if not self.is_ranked_by_target:
+            return rows + _ranking(self.entries, self.sweep.objectives)
+        rows += _rows(entry for entry in self.entries if entry.role == "baseline")
+        return rows + [row for target in self.targets for row in self.ranking(target)]
+
+    def ranking(self, target: str) -> list[Row]:
+        """One fold's rows, by its own validation data."""
+        fold = (entry for entry in self.entries if entry.target == target)
+        own = [replace(e, settings={"data.target": target, **e.settings}) for e in fold]
+        return _ranking(own, self.sweep.objectives)
+
+    @cached_property
+    def controls(self) -> list[Entry]:
+        """The baseline's trials, and those of rows that only tune it."""
+        compared = [entry for entry in self.entries if entry.role != "search"]
+        baselines = [entry for entry in compared if entry.role == "baseline"]
+        if not baselines:
+            return []
+        config = baselines[0].config(self.sweep.config)
+        defining = {key: config.get(key) for key in (*baselines[0].settings, *METHOD)}
+
+        def matches(entry: Entry) -> bool:
+            own = entry.config(self.sweep.config)
+            return all(own.get(key) == value for key, value in defining.items())
+
+        matching = [entry for entry in compared if entry.role == "baseline" or matches(entry)]
+        # If every row matches, then it is the tuning that is being tested.
+        return matching if len(matching) < len(compared) else baselines
+
+    @cached_property
+    def rivals(self) -> list[Entry]:
+        controls = set(self.controls)
+        return [e for e in self.entries if e.role != "search" and e not in controls]
+
+    @cached_property
     def winner(self) -> Row | None:
         """The best settings other than the baseline's. With several targets, per target."""
-        several = len({entry.target for entry in self.entries}) > 1
-        eligible = (
-            row for row in self.rows if row.role == "selected" or (row.rank and not several)
-        )
-        return next((row for row in eligible if row.role != "baseline"), None)
+        if len(self.targets) > 1:
+            return self._selected
+        rivals = set(self.rivals)
+        return next((row for row in self.rows if row.rank and row.entries[0] in rivals), None)
 
-    @property
+    @cached_property
     def baseline(self) -> Row | None:
-        finished = (row for row in self.rows if row.status == "finished")
-        return next((row for row in finished if row.role == "baseline"), None)
+        """The best of the rows that match the baseline. With several targets, per target."""
+        if not self.sweep.objectives:
+            rows = _rows(entry for entry in self.entries if entry.role == "baseline")
+            return next((row for row in rows if row.status == "finished"), None)
+        return self._best_per_target("baseline", self.controls)
+
+    @cached_property
+    def _selected(self) -> Row | None:
+        is_chosen = len(self.targets) > 1 and self.sweep.objectives
+        return self._best_per_target("selected", self.rivals) if is_chosen else None
+
+    def _best_per_target(self, role: str, entries: Sequence[Entry]) -> Row | None:
+        """One row of each target's best by that fold's own validation data.
+
+        A mean over folds cannot choose fairly, because each target is a source in the other folds.
+        """
+        folds = _grouped(entries, lambda entry: entry.target)
+        best = [_ordered(_rows(fold), self.sweep.objectives)[0] for fold in folds]
+        if len(best) < len(self.targets) or any(row.status != "finished" for row in best):
+            return None
+        first = best[0].config
+        agreed = {k: v for k, v in first.items() if all(row.config.get(k) == v for row in best)}
+        return Row(role, agreed, [entry for row in best for entry in row.entries])
 
     def pair(self) -> tuple[Row | None, Row | None]:
         """The two rows to draw: the winner or else the first that finished, and the baseline."""
@@ -112,7 +170,7 @@ class Leaderboard:
     @classmethod
     def of(cls, sweep: SweepRecord) -> "Leaderboard":
         groups = _grouped(sweep.entries, lambda entry: tuple(map(entry.settings.get, sweep.per)))
-        return cls(sweep, [Section.of(entries, sweep) for entries in groups])
+        return cls(sweep, [Section(sweep, entries) for entries in groups])
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -124,20 +182,6 @@ def _ranking(entries: Sequence[Entry], objectives: Objectives) -> list[Row]:
     compared = _rows(entry for entry in entries if entry.role != "search")
     searched = _rows(entry for entry in entries if entry.role == "search")
     return _ranked(compared, objectives) + _ordered(searched, objectives)
-
-
-def _selected_per_target(entries: Sequence[Entry], sweep: SweepRecord, targets: int) -> list[Row]:
-    """One row of each target's best candidate by that fold's own validation data.
-
-    A mean over folds cannot choose fairly, because each target is a source in the other folds.
-    """
-    candidates = [entry for entry in entries if entry.role != "baseline"]
-    folds = _grouped(candidates, lambda entry: entry.target)
-    best = [_ordered(_rows(fold), sweep.objectives)[0] for fold in folds]
-    if not sweep.objectives or len(best) < targets or any(row.status != "finished" for row in best):
-        return []
-    agreed = {k: v for k, v in best[0].config.items() if all(r.config.get(k) == v for r in best)}
-    return [Row("selected", agreed, [entry for row in best for entry in row.entries])]
 
 
 def _means(metrics: Sequence[dict[str, float]]) -> dict[str, float]:

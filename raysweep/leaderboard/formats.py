@@ -32,6 +32,7 @@ def as_json(board: Leaderboard) -> str:
             "rank": row.rank,
             "role": row.role,
             "status": row.status,
+            "reason": next((entry.error for entry in row.entries if entry.error), None),
             "pareto": row.pareto,
             "config": row.config,
             "seeds": row.seeds,

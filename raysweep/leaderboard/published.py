@@ -1,5 +1,6 @@
 """The papers' figures beside ours, and whether the two can be compared."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from raysweep.leaderboard import Row, short
+from raysweep.leaderboard import METHOD, Row, short
 from raysweep.settings import Value
 from raysweep.store.records import SweepRecord
 
@@ -24,7 +25,8 @@ def published(row: Row, sweep: SweepRecord) -> Published | None:
     tables = [table for table in _tables() if sweep.recipe in table["recipes"]]
     if not tables or row.role == "selected":
         return None
-    config, targets = sweep.config | row.config, sorted({entry.target for entry in row.entries})
+    config = row.entries[0].config(sweep.config) | row.config
+    targets = sorted({entry.target for entry in row.entries})
     # Another objective is another method, not a variation of the published one.
     if config.get("train.objective") not in ("erm", "none"):
         tables = [table for table in tables if "train.objective" in table["keys"]]
@@ -40,23 +42,31 @@ def published(row: Row, sweep: SweepRecord) -> Published | None:
                 if 0 < len(targets) < table.get("targets", 0):  # the mean would be over others
                     names = (f"oracle/{target}/accuracy" for target in targets)
                     metrics = {name: metrics[name] for name in names if name in metrics}
-                differences = _differences(table, config, sweep)
-                return Published(table["source"], metrics, differences) if metrics else None
+                protocol = _protocol(table) | dict(zip(table["keys"], line, strict=False))
+                dataset = "data.source" if "data.source" in config else "pretrain.source"
+                if not (metrics and _agrees(config.get(dataset), protocol[dataset])):
+                    return None
+                return Published(table["source"], metrics, _differences(protocol, config, sweep))
     return None
 
 
+def _protocol(table: Mapping[str, Any]) -> dict[str, Value]:
+    parts = (_file()["protocol"][name] for name in ("usual", *table["protocols"]))
+    return {key: value for part in parts for key, value in part.items()}
+
+
 def _differences(
-    table: Mapping[str, Any], config: Mapping[str, Value], sweep: SweepRecord
+    protocol: Mapping[str, Value], config: Mapping[str, Value], sweep: SweepRecord
 ) -> list[str]:
-    protocol = {
-        key: value
-        for name in table["protocols"]
-        for key, value in _file()["protocol"][name].items()
-    }
+    """Every setting counts. One that the protocol does not know of must be unset."""
+    tasks = re.split(r"[+,\s]+", " ".join(str(config.get(key)) for key in METHOD))
+    in_use = {"", "data", "model", "pretrain", "train", "ood", "eval", *tasks}
     differences = [
-        f"{key} is {short(config[key])}, not {_in_words(wanted)}"
-        for key, wanted in protocol.items()
-        if key in config and not _agrees(config[key], wanted)
+        f"{key} is {short(value)}, not {_in_words(wanted)}"
+        for key, value in config.items()
+        if key != "sweep"
+        and key.rpartition(".")[0] in in_use
+        and not _agrees(value, wanted := protocol.get(key, "none"))
     ]
     if sweep.copies:
         differences.append(f"{', '.join(sweep.copies)}: a copy, not the checksummed download")

@@ -13,6 +13,16 @@ def signed(metrics: Mapping[str, float], objectives: Objectives) -> list[float]:
     return [sign * metrics[name] for name, sign in objectives.items()]
 
 
+def kept_figures(
+    curves: Mapping[str, Sequence[float]], objectives: Objectives, epochs: int, keep: str
+) -> dict[str, float]:
+    """The objectives at the epoch that `train.keep` would keep, were `epochs` the last."""
+    kept = epochs - 1
+    if keep == "best":
+        kept = max(range(epochs), key=curves["val/accuracy"].__getitem__)
+    return {name: curves[name][kept] for name in objectives}
+
+
 def fronts(points: Sequence[Sequence[float]]) -> list[int]:
     """Each point's Pareto front: 0 if no other beats it, 1 if only those of front 0 do, …"""
     layers: list[list[Sequence[float]]] = []

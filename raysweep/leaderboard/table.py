@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from raysweep.leaderboard import Leaderboard, Row, Statistic, describe, short
+from raysweep.leaderboard import Leaderboard, Row, Statistic, describe, run_name, short
 from raysweep.leaderboard.published import Published, published
 
 # In order. The other scores and AUPR are in the JSON, the CSV and MLflow.
@@ -19,6 +19,8 @@ SHOWN = (
 )
 
 PRETEXT = (r"pretrain/(?!deepcluster)[^/]+/accuracy", r"pretrain/gabor/loss", r"pretrain/[^/]+/nmi")
+
+MOST_PRUNED = 10
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,11 @@ def notes(board: Leaderboard) -> list[str]:
         names = all_metrics(board)
         if shared and "test/accuracy" in names and any(n.startswith("pretrain/") for n in names):
             lines.append("The seeds share their pretraining, so ± covers finetuning only.")
-    errors = {entry.error: entry for entry in board.sweep.entries if entry.error}
+    pruned = [entry for entry in board.sweep.entries if entry.status == "pruned" and entry.error]
+    lines += [f"Pruned {run_name(entry)}: {entry.error}." for entry in pruned[:MOST_PRUNED]]
+    if len(pruned) > MOST_PRUNED:
+        lines.append(f"--format json says why {len(pruned) - MOST_PRUNED} more were pruned.")
+    errors = {e.error: e for e in board.sweep.entries if e.error and e.status != "pruned"}
     for error, entry in errors.items():
         again = f"raysweep trial {entry.trial}{board.sweep.store_option}"
         lines.append(f"{entry.status.capitalize()}: {error}. Reproduce: {again}")

@@ -60,15 +60,14 @@ def _verdict(section: Section, board: Leaderboard) -> list[str]:
         REPORTED.get(name, name.replace("val/", "test/", 1)) for name in board.sweep.objectives
     ]
     names = [name for name in names if name in winner.metrics and name in baseline.metrics]
-    candidates = _most_in_a_fold([e for e in section.entries if e.role in ("grid", "finalist")])
+    candidates = _most_in_a_fold(section.rivals)
+    comparisons = candidates * _most_in_a_fold(section.controls) * len(names)
     own = {key: value for key, value in winner.config.items() if key not in section.shared}
     chosen = "the settings selected per target" if winner.role == "selected" else describe(own)
     lines = [f"{title}: {chosen} against the baseline"]
     for name in names:
         if differences := _differences(winner, baseline, name):
-            lines.append(
-                f"  {name}: {_in_words(Gain.of(differences, candidates * len(names)), candidates)}"
-            )
+            lines.append(f"  {name}: {_in_words(Gain.of(differences, comparisons), candidates)}")
     if len(lines) == 1:
         lines.append("  They have no test figure on a common seed to compare.")
     lines.append(f"  A training costs {_cost(winner)}, and the baseline's {_cost(baseline)}.")
@@ -107,13 +106,19 @@ def _cost(row: Row) -> str:
 
 
 def _fairness(section: Section, baseline: Row) -> list[str]:
-    rivals = [entry for entry in section.entries if entry.role != "baseline"]
-    if (tried := _most_in_a_fold(rivals)) < 2:
-        return []
-    varied = {key for entry in rivals for key in entry.settings}.difference(baseline.config)
-    shared = sorted(key for key in varied if key.startswith(("train.", "model.", "data.")))
+    controls = set(section.controls)
+    rivals = [entry for entry in section.entries if entry not in controls]
+    tried, tuned = _most_in_a_fold(rivals), _most_in_a_fold(section.controls)
+    varied = {key for entry in rivals for key in entry.settings}
+    untuned = varied.difference(*(entry.settings for entry in controls))
+    shared = sorted(key for key in untuned if key.startswith(("train.", "model.", "data.")))
     also = f" It might gain from tuning {', '.join(shared)} too." if shared else ""
-    return [f"  The baseline was tuned less: one setting, against the best of {tried}.{also}"]
+    if tuned > 1:
+        chosen = describe(baseline.config) if len(section.targets) == 1 else "chosen per target"
+        return [f"  The baseline is the best of the {tuned} rows that match it: {chosen}.{also}"]
+    if tried > 1:
+        return [f"  The baseline was tuned less: one setting, against the best of {tried}.{also}"]
+    return []
 
 
 def _most_in_a_fold(entries: Sequence[Entry]) -> int:

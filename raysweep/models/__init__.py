@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from torch import nn
 
-from raysweep import usercode
 from raysweep.errors import InputError, unknown
+from raysweep.fingerprint import fingerprint, loaded_state
 from raysweep.models import alexnet, libraries, resnets
-from raysweep.models.backbone import IMAGENET, Backbone
+from raysweep.models.backbone import IMAGENET, Backbone, Statistics
 from raysweep.models.weights import Weights
-from raysweep.settings import Settings
+from raysweep.settings import Settings, added
 
 Builder = TypeVar("Builder", bound=Callable[[], nn.Module])
 
@@ -40,6 +40,7 @@ class ModelSettings(Settings):
     pretrained: bool | None = None
     weights: str | None = None
     sobel: bool | None = None
+    normalisation: Literal["own", "imagenet"] = added("own")
     # Holding a user's function is what carries it to Ray's workers.
     _function: Any = field(default=None, repr=False)
 
@@ -53,8 +54,12 @@ class ModelSettings(Settings):
         return replace(changed, _function=USERS_BACKBONES.get(changed.backbone))
 
     def identity(self) -> dict[str, Any]:
-        code = {"code": usercode.fingerprint(self._function)} if self._function else {}
-        return {"backbone": self.backbone, "sobel": self.sobel, **code}
+        identity: dict[str, Any] = {"backbone": self.backbone, "sobel": self.sobel}
+        if function := self._function:
+            identity["code"] = fingerprint(function), loaded_state(function, "", function)
+        if self._statistics != IMAGENET:
+            identity["normalisation"] = self._statistics
+        return identity
 
     def check(self) -> None:
         if not self._is_built_here and not libraries.resolve(self.backbone):
@@ -86,11 +91,23 @@ class ModelSettings(Settings):
         elif self.backbone in BACKBONES:
             backbone = BACKBONES[self.backbone]()
         else:
-            backbone = libraries.build(self.backbone, size)
+            backbone = libraries.build(self.backbone, size, statistics=self._statistics)
         if self.sobel and backbone.sobel is None:
             backbone.see_edges()
         return backbone
 
     @property
+    def is_users(self) -> bool:
+        return bool(self._function)
+
+    @property
+    def _statistics(self) -> Statistics:
+        """Those that a torchvision model normalises by."""
+        is_torchvision = self.backbone.startswith(libraries.TORCHVISION)
+        if is_torchvision and self.normalisation == "own":
+            return libraries.torchvision_statistics(self.backbone)
+        return IMAGENET
+
+    @property
     def _is_built_here(self) -> bool:
-        return bool(self._function) or self.backbone in BACKBONES
+        return self.is_users or self.backbone in BACKBONES

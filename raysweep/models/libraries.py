@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from raysweep.errors import InputError, MissingData
 from raysweep.models import weights
-from raysweep.models.backbone import IMAGENET, Backbone
+from raysweep.models.backbone import IMAGENET, Backbone, Statistics
 
 TORCHVISION = "torchvision/"
 
@@ -37,9 +37,19 @@ def resolve(name: str) -> str | None:
     return full if full in names() else None
 
 
-def build(name: str, size: int, pretrained: bool = False) -> Backbone:
+def torchvision_statistics(name: str) -> Statistics:
+    """The normalisation that the model's published weights were trained with."""
+    from torchvision.models import get_model_weights
+
+    transform = get_model_weights(name.removeprefix(TORCHVISION))["DEFAULT"].transforms()
+    return tuple(transform.mean), tuple(transform.std)
+
+
+def build(
+    name: str, size: int, pretrained: bool = False, statistics: Statistics = IMAGENET
+) -> Backbone:
     if name.startswith(TORCHVISION):
-        return _torchvision(name.removeprefix(TORCHVISION), size, pretrained)
+        return _torchvision(name.removeprefix(TORCHVISION), size, pretrained, statistics)
     return Timm(name.removeprefix("timm/"), size, pretrained)
 
 
@@ -84,7 +94,7 @@ class Timm(Backbone):
         return maps.flatten(1)
 
 
-def _torchvision(name: str, size: int, pretrained: bool) -> Backbone:
+def _torchvision(name: str, size: int, pretrained: bool, statistics: Statistics) -> Backbone:
     from torchvision import models
     from torchvision.models.feature_extraction import create_feature_extractor, get_graph_node_names
 
@@ -97,10 +107,11 @@ def _torchvision(name: str, size: int, pretrained: bool) -> Backbone:
     if name.startswith(("vit_", "swin_", "maxvit_")):
         last = [key for key, module in model.named_modules() if isinstance(module, nn.Linear)][-1]
         model.set_submodule(last, nn.Identity())
-        return Backbone(model, IMAGENET)
+        return Backbone(model, statistics)
     nodes = get_graph_node_names(model, suppress_diff_warning=True)[1]
     ends = ("avgpool", "adaptive_avg_pool2d", "mean", "classifier")
     pooling = next(n for n, node in enumerate(nodes) if node.startswith(ends))
     return Backbone(
-        create_feature_extractor(model, [nodes[pooling - 1]], suppress_diff_warning=True), IMAGENET
+        create_feature_extractor(model, [nodes[pooling - 1]], suppress_diff_warning=True),
+        statistics,
     )

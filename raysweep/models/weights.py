@@ -1,6 +1,8 @@
 """Weights to start a backbone from. They load whole or not at all, and never run pickled code."""
 
+import base64
 import io
+import json
 import pickle
 import re
 from dataclasses import dataclass
@@ -13,9 +15,11 @@ from torch import Tensor
 from raysweep.errors import InputError
 from raysweep.hashing import digest
 from raysweep.models.backbone import Backbone
+from raysweep.store.records import NO_HISTORY, History
 
 # Pretext heads and classifiers, which a new stage replaces.
 HEADS = ("heads.", "classifier.", "top_layer.", "fc.", "head.")
+HISTORY_KEY = "raysweep.trained_on"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,7 @@ class Weights:
     id: str  # a hash of the content
     tensors: dict[str, Tensor]
     stage: str = ""  # in the store, if they come from there
+    history: History = NO_HISTORY
 
     @property
     def sees_edges(self) -> bool:
@@ -66,19 +71,25 @@ class Weights:
         return renamed
 
 
-def serialise(state: dict[str, Tensor]) -> bytes:
+def serialise(state: dict[str, Tensor], history: History | None = None) -> bytes:
+    metadata = None
+    if history:
+        images = {name: base64.b64encode(digests).decode() for name, digests in history.images}
+        metadata = {HISTORY_KEY: json.dumps({"images": images, "classes": history.classes})}
     # Copies, because safetensors refuses layers that a network holds under two names.
     return safetensors.torch.save(
-        {key: t.clone(memory_format=torch.contiguous_format) for key, t in state.items()}
+        {key: t.clone(memory_format=torch.contiguous_format) for key, t in state.items()},
+        metadata,
     )
 
 
 @lru_cache(maxsize=2)
 def parse(name: str, content: bytes) -> Weights:
     """A safetensors file, or a torch checkpoint that holds only tensors and plain values."""
+    history = NO_HISTORY
     try:
         if content[8:9] == b"{":
-            tensors = safetensors.torch.load(content)
+            tensors, history = safetensors.torch.load(content), _history(content)
         else:
             saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
             tensors = saved.get("state_dict") or saved.get("model") or saved
@@ -90,4 +101,14 @@ def parse(name: str, content: bytes) -> Weights:
         ) from None
     except (AttributeError, EOFError, RuntimeError, OSError, safetensors.SafetensorError) as error:
         raise InputError(f"Cannot read weights from {name}: {error}") from None
-    return Weights(name, digest(content), tensors)
+    return Weights(name, digest(content), tensors, history=history)
+
+
+def _history(content: bytes) -> History:
+    """From the header of a safetensors file that `export` wrote."""
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    if not (text := (header.get("__metadata__") or {}).get(HISTORY_KEY)):
+        return NO_HISTORY
+    saved = json.loads(text)
+    images = tuple((name, base64.b64decode(digests)) for name, digests in saved["images"].items())
+    return History(images, tuple(saved["classes"]))

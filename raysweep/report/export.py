@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import tempfile
 import warnings
 from pathlib import Path
@@ -11,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raysweep.classifier import Classifier
 from raysweep.data.augment import centre_crop
-from raysweep.errors import InputError
-from raysweep.evaluation.metrics import accuracies, threshold
+from raysweep.errors import InputError, StoreError
+from raysweep.evaluation.probe import probe_images
 from raysweep.evaluation.scores import Scorer
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import serialise
 from raysweep.report.predict import FORMAT, Predictor
-from raysweep.restore import Restored
 
-CHECKED_IMAGES = 32
+CHECKED_IMAGES = 8
 
 
 class Exported(nn.Module):
@@ -33,61 +32,42 @@ class Exported(nn.Module):
         return logits, scores[:, 0]
 
 
-def export(model: Restored, folder: Path) -> None:
-    """Nothing reaches `folder` unless ONNX Runtime's outputs match the checkpoint's."""
-    trial, data, ood = model.trial, model.trial.data, model.trial.config.ood
-    if not trial.stages[-1].classifies:
-        raise InputError(f"Trial {model.record.id} has no classifier. Use it as model.weights.")
-    inference = model.inference
-    _check_unchanged(model)
-    scorer = Scorer(inference, data.train, [ood.score], ood)
+def export(model: Classifier, folder: Path) -> None:
+    """`folder` stays as it is until every file is written and the ONNX file has been checked."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
+            _write(model, draft := Path(scratch))
+            # `predict` needs model.json, so it never meets one export's beside another's network.
+            (folder / "model.json").unlink(missing_ok=True)
+            for name in ("model.safetensors", "model.onnx", "model.json"):
+                (draft / name).replace(folder / name)
+    except OSError as error:
+        raise StoreError(f"Cannot write to {folder}: {error.strerror or error}.") from None
+
+
+def _write(model: Classifier, folder: Path) -> None:
+    record, data, network = model.record, model.config.data, model.scorer.network
     description = {
         "format": FORMAT,
-        "trial": model.record.id,
-        "classes": data.classes,
-        "preprocessing": {
-            "side": trial.config.data.stored_side,
-            "fit": trial.config.data.fit,
-            "crop": data.size,
-        },
-        "ood": {
-            "score": ood.score,
-            "threshold": data.val and threshold(scorer.over(inference, data.val)[1][:, 0]),
-        },
-        "metrics": model.record.metrics,
-        "config": model.record.config,
+        "trial": record.id,
+        "classes": record.classes,
+        "preprocessing": {"side": data.stored_side, "fit": data.fit, "crop": data.size},
+        "ood": {"score": model.config.ood.score, "threshold": model.threshold},
+        "metrics": record.metrics,
+        "config": record.config,
     }
-    pixels = data.train.pixels.read(data.train.rows[:CHECKED_IMAGES])
-    images = centre_crop(torch.from_numpy(pixels), data.size).contiguous()
-    module = Exported(scorer).cpu().eval()
-    bare = Network(inference.network.backbone, {CLASSIFIER: inference.network.heads[CLASSIFIER]})
+    (folder / "model.json").write_text(json.dumps(description, indent=2), "utf-8")
+    bare = Network(network.backbone, {CLASSIFIER: network.heads[CLASSIFIER]})
+    (folder / "model.safetensors").write_bytes(serialise(bare.state_dict(), model.history))
 
-    with tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch)
-        (draft / "model.json").write_text(json.dumps(description, indent=2), "utf-8")
-        (draft / "model.safetensors").write_bytes(serialise(bare.state_dict()))
-        _to_onnx(module, images[:2], draft / "model.onnx")
-        with torch.no_grad():
-            for ours, theirs in zip(module(images), Predictor(draft).outputs(pixels), strict=True):
-                np.testing.assert_allclose(
-                    theirs,
-                    ours,
-                    atol=1e-2 * float(ours.abs().max()),
-                    err_msg="ONNX differs from the checkpoint",
-                )
-        shutil.copytree(draft, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-
-
-def _check_unchanged(model: Restored) -> None:
-    """The same weights in a backbone whose code was edited would be another model."""
-    name, data = ("val", "test")[not model.trial.data.val], model.trial.data
-    if images := data.val or data.test:
-        now = accuracies(model.inference.logits(images), images)["accuracy"]
-        if abs(now - (then := model.record.metrics[f"{name}/accuracy"])) > 0.5:
-            raise InputError(
-                f"Trial {model.record.id} had {name}/accuracy {then:.1f}, and now gives {now:.1f}. "
-                "Has its backbone's code changed? Restore that, or run the sweep again."
-            )
+    pixels = (255 * probe_images(CHECKED_IMAGES, data.stored_side)).byte().permute(0, 2, 3, 1)
+    images, module = centre_crop(pixels, data.size).contiguous(), Exported(model.scorer).eval()
+    _to_onnx(module, images[:2], folder / "model.onnx")
+    with torch.no_grad():
+        outputs = zip(module(images), Predictor(folder).outputs(pixels.numpy()), strict=True)
+    for ours, theirs in outputs:
+        if not np.allclose(theirs, ours, atol=1e-2 * float(ours.abs().max()) + 1e-4):
+            raise InputError(f"As ONNX, trial {record.id}'s network computes something else.")
 
 
 def _to_onnx(module: nn.Module, example: Tensor, file: Path) -> None:

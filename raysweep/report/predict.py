@@ -32,13 +32,19 @@ class Predictor:
     def __init__(self, folder: Path) -> None:
         if not all((folder / name).is_file() for name in ("model.json", "model.onnx")):
             raise InputError(f"{folder} is not a folder that `raysweep export` wrote.")
-        self._about = json.loads((folder / "model.json").read_bytes())
-        if self._about["format"] > FORMAT:
+        file = folder / "model.json"
+        try:
+            self._about = json.loads(file.read_bytes())
+            is_later = self._about["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{file} is damaged. Export the model again.") from None
+        if is_later:
             raise InputError(f"{folder} is from a later raysweep. Upgrade to use it.")
-        onnxruntime.disable_telemetry_events()
-        self._session = onnxruntime.InferenceSession(
-            folder / "model.onnx", providers=["CPUExecutionProvider"]
-        )
+        file = folder / "model.onnx"
+        try:
+            self._session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise InputError(f"{file} is damaged. Export the model again.\n{error}") from None
 
     def outputs(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Logits and OOD scores for decoded uint8 images [B, side, side, 3]."""

@@ -9,6 +9,7 @@ from raysweep.errors import StoreError
 from raysweep.leaderboard.retention import expendable
 from raysweep.search.fold import Fold
 from raysweep.search.job import Attempt, Failure, Job
+from raysweep.search.naming import choose_run
 from raysweep.search.plan import Plan
 from raysweep.search.space import Search
 from raysweep.store.records import Entry, Status, TrialRecord
@@ -39,21 +40,20 @@ class Agenda:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.store = plan, plan.store
         self.watchers: list[Watcher] = []
-        self.record = plan.blank_record()
+        name, self._related = choose_run(plan)
+        self.record = plan.blank_record(name)
         self.fatal_error = ""
         self._known: set[str] = set()
         self._waiting: dict[str, Open] = {}
         self._running: dict[str, Open] = {}  # by stage, so that no stage is trained twice at once
         self._failed_stages: dict[str, Failure] = {}
+        self._failures: list[Failure] = []
         self._folds: dict[str, Fold] = {}
         self._saved, self._tidied = 0.0, time.monotonic()
 
     def load(self) -> None:
-        """Take over whatever an earlier run left that still applies."""
-        earlier: list[Entry] = []
-        if self.plan.name in self.store.sweep_names():
-            stored = self.store.sweep(self.plan.name)
-            earlier = [*stored.entries, *stored.shelved]
+        """Take over whatever earlier runs left that still applies."""
+        earlier = [entry for run in self._related for entry in (*run.entries, *run.shelved)]
         if isinstance(space := self.plan.space, Search):
             for target in self.plan.targets:
                 own = [e for e in earlier if e.role == "search" and e.target == target]
@@ -63,7 +63,9 @@ class Agenda:
         for entry, trial in self.plan.fixed:
             self._admit(entry, trial)
         self._next_ready(slots=1)
-        unused = (entry for entry in earlier if entry.trial not in self._known)
+        continued = (run for run in self._related if run.name == self.record.name)
+        before = (entry for run in continued for entry in (*run.entries, *run.shelved))
+        unused = (entry for entry in before if entry.trial not in self._known)
         self.record.shelved = list({entry.trial: entry for entry in unused}.values())
 
     @property
@@ -106,9 +108,11 @@ class Agenda:
             running.note(progress, self.store)
             self._notify(running.entry, running.record, progress)
             self._save()
-            fold = self._folds[running.entry.target] if running.entry.role == "search" else None
-            if fold and running.is_last_stage and fold.should_prune(running.entry, progress):
-                self._end(self._running.pop(running.stage_id), "pruned")
+            if running.entry.role == "search" and running.is_last_stage and progress.metrics:
+                fold, epoch = self._folds[running.entry.target], int(progress.epochs_done)
+                curves = running.record.curves
+                if reason := fold.reason_to_prune(running.entry, curves, epoch, running.trial):
+                    self._end(self._running.pop(running.stage_id), "pruned", reason)
         if self.fatal_error and self.is_running(job):
             self._suspend(running, "killed")
         return self.is_running(job)
@@ -124,8 +128,12 @@ class Agenda:
                 self._suspend(done, "killed")
             elif failure and done.deserves_another_try(failure):
                 self._suspend(done, "waiting")
+                done.job = Job.next_of(done.trial, self.store)
             elif failure:
-                self._failed_stages[stage] = failure
+                # A last stage also validates and evaluates, which may fail for this trial alone.
+                if not done.is_last_stage:
+                    self._failed_stages[stage] = failure
+                self._failures.append(failure)
                 self._end(self._running.pop(stage), failure.status, failure.reason)
                 self._give_up_if_all_fail()
             else:
@@ -142,6 +150,7 @@ class Agenda:
                     self._note(
                         f"The space holds only {len(fold)} distinct trials, so the search ended."
                     )
+            self.record.shelved = [e for e in self.record.shelved if e.trial not in self._known]
             self.store.save_sweep(self.record)
             complete = self.is_concluded and not self._waiting
             self._tidy(self.plan.sweep.keep if complete else None)
@@ -185,7 +194,7 @@ class Agenda:
         if entry.status == "pruned" or (earlier and earlier.status in ("finished", "diverged")):
             record = earlier or trial.record("pruned")
             if entry.role == "search":
-                self._folds[entry.target].replay(entry, record, trial.stages[-1].schedule.epochs)
+                self._folds[entry.target].replay(entry, record, trial)
             self._settle(entry, record)
         else:
             entry.status, entry.error = "waiting", ""
@@ -229,7 +238,7 @@ class Agenda:
         self._notify(entry, record)
 
     def _give_up_if_all_fail(self) -> None:
-        reasons = [f.reason for f in self._failed_stages.values() if f.status == "failed"]
+        reasons = [f.reason for f in self._failures if f.status == "failed"]
         worked = any(entry.status in ("finished", "pruned") for entry in self.record.entries)
         if not worked and len(reasons) >= FAILURES_BEFORE_GIVING_UP and len(set(reasons)) == 1:
             self.fatal_error = f"Every trial fails alike. {reasons[0]}"
@@ -242,8 +251,7 @@ class Agenda:
             self._saved = time.monotonic()
 
     def _tidy(self, keep: int | None) -> None:
-        for stage in expendable(self.store, self.record, keep):
-            self.store.delete_stage(stage)
+        self.store.delete_weights(expendable(self.store, self.record, keep))
         self._tidied = time.monotonic()
 
     @contextmanager

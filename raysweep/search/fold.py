@@ -5,12 +5,13 @@ from typing import Any
 
 from raysweep.errors import InputError
 from raysweep.hashing import derive_seed
-from raysweep.leaderboard.selection import best_first, signed
+from raysweep.leaderboard.selection import best_first, kept_figures, signed
 from raysweep.search.plan import Plan, Planned
 from raysweep.search.space import Search
 from raysweep.search.study import Study, Suggestion
 from raysweep.store.records import Entry, TrialRecord
-from raysweep.training.loop import Progress
+from raysweep.training.checkpoint import Curves
+from raysweep.trial import Trial
 
 
 class Fold:
@@ -42,13 +43,20 @@ class Fold:
                 and trial.id not in self._entries
                 and self._has_budget
             ):
-                if entry.pruning != same.pruning:  # it may well survive the present rule
-                    entry.pruning, entry.status, entry.history = same.pruning, "waiting", []
                 # With other test sets it is another trial, which needs only its evaluation.
-                entry.trial, entry.params, entry.settings = trial.id, same.params, same.settings
-                self._entries[trial.id] = entry
-                self._open[entry] = self._study.insist(entry.params, entry.params in self._start)
-                yield entry, trial
+                self._entries[trial.id] = same
+                self._open[same] = self._study.insist(same.params, same.params in self._start)
+                if entry.status == "pruned":
+                    self._take_over_pruning(entry, same, trial)
+                yield same, trial
+
+    def _take_over_pruning(self, earlier: Entry, entry: Entry, trial: Trial) -> None:
+        """Under another rule it stays pruned only if that rule would have pruned it too."""
+        if earlier.pruning == entry.pruning:
+            entry.status, entry.error, entry.history = "pruned", earlier.error, earlier.history
+        elif record := self._plan.store.trial(earlier.trial):
+            entry.error = self.replay(entry, record, trial)
+            entry.status = "pruned" if entry.error else "waiting"
 
     def advance(self, slots: int) -> list[Planned]:
         """More trials, if any can be chosen yet.
@@ -68,20 +76,28 @@ class Fold:
         self.concluded = True
         return self._finalists()
 
-    def should_prune(self, entry: Entry, progress: Progress) -> bool:
-        if not progress.metrics:
-            return False
-        entry.history.append(signed(progress.metrics, self._objectives))
-        done = progress.epochs_done / progress.epochs
-        return self._study.should_prune(self._open[entry], done, entry.history[-1])
+    def reason_to_prune(self, entry: Entry, curves: Curves, epoch: int, trial: Trial) -> str:
+        """Why the trial should stop after `epoch`, or nothing if it should go on."""
+        schedule = trial.stages[-1].schedule
+        figures = kept_figures(curves, self._objectives, epoch, schedule.keep)
+        entry.history.append(values := signed(figures, self._objectives))
+        if not self._study.should_prune(self._open[entry], epoch / schedule.epochs, values):
+            return ""
+        scores = " and ".join(f"{name} {value:.4g}" for name, value in figures.items())
+        return f"after epoch {epoch} of {schedule.epochs}, {scores} was not in the better half"
 
-    def replay(self, entry: Entry, record: TrialRecord, epochs: int) -> None:
-        """Show the pruner the curves of a trial that ran earlier."""
-        curves = [record.curves.get(name, []) for name in self._objectives]
-        points = (dict(zip(self._objectives, v, strict=True)) for v in zip(*curves, strict=False))
-        recorded = [signed(point, self._objectives) for point in points]
-        for epoch, values in enumerate(entry.history if entry.status == "pruned" else recorded, 1):
-            self._study.should_prune(self._open[entry], epoch / epochs, values)
+    def replay(self, entry: Entry, record: TrialRecord, trial: Trial) -> str:
+        """Show the pruner a trial that ran earlier. Returns the reason, if it would prune it."""
+        if entry.status == "pruned":
+            epochs = trial.stages[-1].schedule.epochs
+            for epoch, values in enumerate(entry.history, 1):
+                self._study.should_prune(self._open[entry], epoch / epochs, values)
+            return entry.error
+        for epoch in range(min(len(record.curves.get(name, ())) for name in self._objectives)):
+            reason = self.reason_to_prune(entry, record.curves, epoch + 1, trial)
+            if reason and record.status != "finished":
+                return reason
+        return ""
 
     def close(self, entry: Entry) -> None:
         suggestion = self._open.pop(entry)

@@ -37,7 +37,7 @@ class Forecast:
         typical = plan.examples if unchosen else []
         earlier = [stage for trial in typical for stage in trial.stages[:-1]]
         stages = {s.id: s for s in (*earlier, *(s for trial in waiting for s in trial.stages))}
-        known = [stage for stage in stages.values() if not agenda.store.stage(stage.id)]
+        known = [stage for stage in stages.values() if not agenda.store.has_weights(stage.id)]
         workers = {stage.workers for trial in (*waiting, *typical) for stage in trial.stages}
         finals_only = [trial.stages[-1] for trial in typical]
         return cls(trials, len(waiting) + unchosen, workers, known, finals_only, unchosen)

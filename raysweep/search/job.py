@@ -9,7 +9,7 @@ from pathlib import Path
 
 from raysweep.config import Config
 from raysweep.data.library import Library
-from raysweep.errors import Diverged, InputError, StoreError, WorkerLost, redact
+from raysweep.errors import Diverged, InputError, MissingWeights, StoreError, WorkerLost, redact
 from raysweep.store import Store
 from raysweep.store.records import Status, TrialRecord
 from raysweep.training.loop import Progress
@@ -35,7 +35,7 @@ class Job:
     def next_of(cls, trial: Trial, store: Store) -> "Job":
         number = trial.next_stage(store)
         stage = trial.stages[number]
-        workers = 1 if store.stage(stage.id) else stage.workers
+        workers = 1 if store.has_weights(stage.id) else stage.workers
         return cls(trial.config, trial.id, number, workers, stage.kind)
 
     def plan(self, library: Library, store: Store) -> Trial:
@@ -55,7 +55,7 @@ class Job:
 class Failure:
     status: Status
     reason: str
-    is_loss: bool = False  # of a process or a machine, so the job itself may be fine
+    is_loss: bool = False  # of a process, a machine or a file, so the job itself may be fine
     is_fatal: bool = False  # for the whole sweep
 
     @classmethod
@@ -67,7 +67,8 @@ class Failure:
         ours = isinstance(error, WorkerLost | StoreError | InputError)
         text = str(error) if ours else blame(error) or f"{type(error).__name__}: {error}"
         reason = redact(text.strip())[:500].rstrip(". ")
-        return cls("failed", reason, isinstance(error, WorkerLost), isinstance(error, StoreError))
+        is_loss = isinstance(error, WorkerLost | MissingWeights)
+        return cls("failed", reason, is_loss, is_fatal=isinstance(error, StoreError))
 
 
 @dataclass

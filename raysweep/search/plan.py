@@ -1,30 +1,29 @@
 """A sweep with the user's options applied, checked before anything starts."""
 
-import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from raysweep.config import Config, Overrides
 from raysweep.data.library import Library
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError, unknown
-from raysweep.files import DEFAULT_STORE
 from raysweep.hashing import digest
 from raysweep.leaderboard import short
 from raysweep.recipes.demo import shrink
 from raysweep.search.space import Grid, Search, interpret
 from raysweep.search.sweep import Sweep
-from raysweep.settings import plain
+from raysweep.settings import Value, plain
 from raysweep.store import Store
 from raysweep.store.records import Entry, Role, SweepRecord
 from raysweep.training.validation import validation_names
 from raysweep.trial import Trial
 
-EARLIEST_PRUNING = 0.3
+EARLIEST_PRUNING = 0.5
 SETTLING = 0.1  # the share of a schedule in which the order settles after the rate has dropped
+# Raise it when the pruner judges otherwise. Trials that it pruned are then judged again.
+PRUNING_REVISION = 2
 
 Planned = tuple[Entry, Trial]
 
@@ -38,14 +37,19 @@ class Plan:
     pins: Overrides = field(default_factory=dict)
     demo: bool = False
     command: str = ""
+    _searched: dict[str, Planned] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def space(self) -> Grid | Search:
-        return interpret(self.sweep.space, self.pins)
+        return interpret(self.sweep.space, self.pins, self.sweep.seeds)
 
     @cached_property
     def base(self) -> Config:
         return self.config({})
+
+    @cached_property
+    def _base_values(self) -> dict[str, Value]:
+        return self.base.effective()
 
     @cached_property
     def targets(self) -> list[str]:
@@ -94,12 +98,18 @@ class Plan:
         # A row spans its targets, so the target is none of its settings.
         keys = (*self.sweep.ranked_apart, *(key for key in overrides if key != "data.target"))
         settings = {key: effective[key] for key in keys if key in effective}
+        base, apart = self._base_values, {*settings, "seed", "data.target"}
         entry = Entry(
             trial=trial.id,
             stages=[*filter(None, [trial.stages[0].stored_start]), *(s.id for s in trial.stages)],
             only_pretrains=trial.stages[-1].is_pretraining,
             role=role,
             settings=settings,
+            implied={
+                k: effective[k]
+                for k in effective
+                if k not in apart and (k, effective[k]) not in base.items()
+            },
             seed=seed,
             target=target,
         )
@@ -109,10 +119,11 @@ class Plan:
         return (self.entry(role, overrides, seed, target) for seed in self.seeds)
 
     def searched(self, params: Mapping[str, Any], target: str) -> Planned:
-        entry, trial = self._at(params, target)
-        entry.selection = trial.selection_id
-        entry.pruning = digest(list(self.sweep.objectives.items()), self.prune_after)
-        return entry, trial
+        if (key := repr((sorted(params.items()), target))) not in self._searched:
+            self._searched[key] = self._at(params, target)
+        entry, trial = self._searched[key]
+        pruning = digest(PRUNING_REVISION, list(self.sweep.objectives.items()), self.prune_after)
+        return replace(entry, selection=trial.selection_id, pruning=pruning, history=[]), trial
 
     def _at(self, params: Mapping[str, Any], target: str) -> Planned:
         assert isinstance(self.space, Search)
@@ -166,23 +177,23 @@ class Plan:
             fold = [short(effective.get(key)) for key in self.sweep.ranked_apart]
             yield [*fold, *filter(None, self.targets_of(trial.config))], trial
 
-    def blank_record(self) -> SweepRecord:
+    def blank_record(self, name: str) -> SweepRecord:
         """The sweep's protocol, with no entries yet."""
         sets: dict[str, ImageSet] = {}
         for fold, trial in self._by_fold():
-            for name, images in trial.data.sets().items():
-                sets.setdefault(", ".join([*fold, name]), images)
-        is_default = self.store.local == Path(DEFAULT_STORE).resolve()
+            for part, images in trial.data.sets().items():
+                sets.setdefault(", ".join([*fold, part]), images)
         return SweepRecord(
-            name=self.name,
+            name=name,
             objectives=self.sweep.objectives,
             config=self.base.effective(),
-            store_option="" if is_default else f" --store {shlex.quote(str(self.store))}",
+            store_option=self.store.option,
             keep=self.sweep.keep,
             recipe=self.base.recipe,
             command=self.command,
-            fingerprints={name: images.fingerprint for name, images in sets.items()},
-            sizes={name: len(images) for name, images in sets.items()},
+            file=self.base.origin,
+            fingerprints={part: images.fingerprint for part, images in sets.items()},
+            sizes={part: len(images) for part, images in sets.items()},
             copies=self.library.copies(),
             per=self.sweep.ranked_apart,
         )

@@ -4,7 +4,7 @@ Everything arrives here as a list of the objectives' values, so no other metric 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import optuna
@@ -23,7 +23,6 @@ class Suggestion:
     rivals: list[optuna.Trial]  # its entry in each objective's pruning study
     protected: bool
     percent: int = 0
-    best: list[float] = field(default_factory=list)
 
 
 class Study:
@@ -61,14 +60,13 @@ class Study:
     def should_prune(self, suggestion: Suggestion, done: float, values: Sequence[float]) -> bool:
         """After the share `done` of its schedule, whether it trails on every objective.
 
-        Its best values so far are compared, since a single epoch's are noisy.
+        `values` are what it would be ranked by if it ended now.
         """
-        suggestion.best = list(map(max, values, suggestion.best or values))
         percent = int(round(100 * done, 6))
         if percent <= suggestion.percent:  # a resumed trial reports its earlier epochs again
             return False
         suggestion.percent, verdicts = percent, []
-        for rival, value in zip(suggestion.rivals, suggestion.best, strict=False):
+        for rival, value in zip(suggestion.rivals, values, strict=False):
             rival.report(value, percent)
             verdicts.append(rival.should_prune())
         return bool(verdicts) and all(verdicts) and done < 1 and not suggestion.protected

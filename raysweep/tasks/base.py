@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raysweep import usercode
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError
+from raysweep.fingerprint import fingerprint, loaded_state
+from raysweep.hashing import digest
 from raysweep.models.backbone import Backbone
 from raysweep.settings import NonNegative, Settings
 from raysweep.world import World
@@ -135,8 +136,9 @@ class Task(Settings):
 
     def identity(self, site: Site) -> dict[str, Any]:
         """Everything about this task that determines a result."""
-        revision = self.revision if _is_ours(type(self)) else usercode.fingerprint(type(self))
-        return {"name": self.name, "revision": revision, **self.effective()}
+        # A user's task may extend one of ours, so the revision counts for it too.
+        revision = self.revision if _is_ours(type(self)) else (self.revision, _code_of(self, site))
+        return {"name": self.name, "revision": revision, **self.hashed()}
 
     def illustrate(self, batch: Batch, draws: Draws) -> dict[str, Tensor]:
         """For previews: titled strips of one picture in [0, 1] for each image."""
@@ -168,6 +170,11 @@ class Task(Settings):
 
 def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith("raysweep.")
+
+
+def _code_of(task: Task, site: Site) -> tuple[str, str]:
+    use = digest(task.values(), site.size, site.channels, site.side, site.width, site.classes)
+    return fingerprint(type(task)), loaded_state(type(task), use, lambda: task.head(site))
 
 
 def _check_definition(kind: type[Task]) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from raysweep.store import Store
+from raysweep.tracking.database import DATABASE, repair
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -20,10 +21,14 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 
 
+def has_own_database() -> bool:
+    return not os.environ.get("MLFLOW_TRACKING_URI")
+
+
 def tracking_uri(store: Store) -> str:
     from sqlalchemy import URL
 
-    default = URL.create("sqlite", database=str(store.local / "mlflow.db")).render_as_string()
+    default = URL.create("sqlite", database=str(store.local / DATABASE)).render_as_string()
     return os.environ.get("MLFLOW_TRACKING_URI") or default
 
 
@@ -33,4 +38,6 @@ def connect(store: Store) -> "MlflowClient":
     store.local.mkdir(parents=True, exist_ok=True)
     # Processes that create one SQLite database together crash in its migrations.
     with FileLock(store.local / "mlflow.lock"):
+        if has_own_database():
+            repair(store.local)
         return MlflowClient(tracking_uri(store))

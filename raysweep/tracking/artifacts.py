@@ -9,7 +9,7 @@ from raysweep.store.records import TrialRecord
 from raysweep.tracking import tracking_uri
 from raysweep.tracking.board import sweep_run
 from raysweep.tracking.experiment import Experiment
-from raysweep.tracking.mirror import Snapshot
+from raysweep.tracking.mirror import Snapshot, single_experiment
 
 
 def log_report(store: Store, sweep: str, page: Path) -> None:
@@ -17,13 +17,13 @@ def log_report(store: Store, sweep: str, page: Path) -> None:
     experiment.client.log_text(sweep_run(experiment), page.read_text("utf-8"), "report.html")
 
 
-def log_model(store: Store, experiment_name: str, record: TrialRecord, folder: Path) -> str:
+def log_model(store: Store, run: str, record: TrialRecord, folder: Path) -> str:
     """Log an export with its trial's run, and return the model's URI."""
     import mlflow.onnx
     import onnx
 
-    experiment = Experiment(store, experiment_name)
-    experiment.write(Snapshot(record.id, record))
+    experiment = Experiment(store, run or single_experiment(record))
+    experiment.write(Snapshot.single(record))
     with (
         patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking_uri(store)),
         mlflow.start_run(experiment.runs[record.id].id, experiment.id),

@@ -12,9 +12,10 @@ from raysweep.hashing import digest
 from raysweep.leaderboard import Leaderboard, Row, settings_name, short
 from raysweep.leaderboard.formats import FORMATS
 from raysweep.store.records import SweepRecord
-from raysweep.tracking.experiment import LONGEST_VALUE, Experiment, safe_name
+from raysweep.tracking.experiment import Experiment, safe_name, safe_text
 
 SWEEP, SEARCH, UNRANKED = "sweep", "search", "unranked"
+ROW = "row-"
 HEADINGS = {SWEEP: "leaderboard and report", SEARCH: "search", UNRANKED: "unfinished or earlier"}
 
 
@@ -29,11 +30,16 @@ def write_board(experiment: Experiment, sweep: SweepRecord) -> None:
             parents |= {entry.trial: parent for entry in row.entries}
 
     for key in [key for key in experiment.runs if key not in HEADINGS]:
+        if key.startswith(ROW) and key not in parents:  # its rank could not be taken back
+            experiment.delete(key)
+            continue
         parent = parents.get(key, UNRANKED)
         experiment.nest(key, parent and experiment.summary_run(parent, HEADINGS.get(parent, "")).id)
     run = sweep_run(experiment)
     for suffix, format in (("md", "markdown"), ("csv", "csv")):
-        experiment.client.log_text(run, FORMATS[format](board), f"leaderboard.{suffix}")
+        experiment.client.log_text(
+            run, safe_text(FORMATS[format](board), None), f"leaderboard.{suffix}"
+        )
 
 
 def sweep_run(experiment: Experiment) -> str:
@@ -41,7 +47,7 @@ def sweep_run(experiment: Experiment) -> str:
 
 
 def _write_row(experiment: Experiment, row: Row, sweep: SweepRecord) -> str:
-    key = "row-" + digest(row.role, row.config, sweep.config, sweep.fingerprints)
+    key = ROW + digest(row.role, row.config, sweep.config, sweep.fingerprints)
     name = row.role if row.role in ("baseline", "selected") else settings_name(row.config)
     run = experiment.summary_run(key, name)
     figures = {safe_name(name): statistic.mean for name, statistic in row.metrics.items()}
@@ -49,7 +55,7 @@ def _write_row(experiment: Experiment, row: Row, sweep: SweepRecord) -> str:
     if changed := figures.items() - run.figures.items():  # mostly just the rank
         now = int(time.time() * 1000)
         metrics = [Metric(name, value, now, 0) for name, value in changed]
-        params = [Param(safe_name(k), short(v)[:LONGEST_VALUE]) for k, v in row.config.items()]
+        params = [Param(safe_name(k), safe_text(short(v))) for k, v in row.config.items()]
         experiment.client.log_batch(run.id, metrics, [] if run.figures else params)
         run.figures = figures
     return key

@@ -3,6 +3,7 @@
 import pickle
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,6 +14,7 @@ from raysweep.store import Store
 from raysweep.store.records import Entry, SweepRecord, TrialRecord
 
 SECONDS_TO_OUTLAST_A_LOCK = 20
+TRIES_FOR_ONE_ITEM = 3
 SECONDS_BETWEEN_CURVES = 2
 SECONDS_BETWEEN_BOARDS = 60
 
@@ -24,8 +26,25 @@ class Snapshot:
     tags: dict[str, str] = field(default_factory=dict)
 
     @classmethod
+    def single(cls, record: TrialRecord) -> "Snapshot":
+        return cls(f"{record.id} on {record.source}, seed {record.config['seed']}", record)
+
+    @classmethod
     def of(cls, sweep: str, entry: Entry, record: TrialRecord) -> "Snapshot":
         return cls(run_name(entry), record, {"sweep": sweep, "role": entry.role})
+
+
+def single_experiment(record: TrialRecord) -> str:
+    """Where a trial goes that is no part of a sweep."""
+    return "trials-demo" if record.source.startswith("demo_") else "trials"
+
+
+def say_what_is_missing(what: str, error: Exception) -> None:
+    reason = redact(str(error)).partition("\n")[0][:200]
+    stderr.print(
+        f"MLflow lacks {what} ({type(error).__name__}: {reason}).\n"
+        "The store has everything, and `raysweep ui` or the next run tries again."
+    )
 
 
 class Mirror:
@@ -39,6 +58,7 @@ class Mirror:
         self._next_board = time.monotonic() + SECONDS_BETWEEN_BOARDS
         self._closing = False
         self._failing_since = 0.0
+        self._refusals: Counter[str] = Counter()
         self._thread = threading.Thread(target=self._write_until_closed, daemon=True)
 
     def __enter__(self) -> Self:
@@ -79,11 +99,7 @@ class Mirror:
                 self._failing_since = self._failing_since or time.monotonic()
                 waited = time.monotonic() - self._failing_since
                 if self._closing and waited > SECONDS_TO_OUTLAST_A_LOCK:
-                    reason = redact(str(error)).splitlines()[0][:200] if str(error) else repr(error)
-                    stderr.print(
-                        f"MLflow is behind ({type(error).__name__}: {reason}).\n"
-                        "The results are in the store. `raysweep ui` or the next run copies them."
-                    )
+                    say_what_is_missing("the latest results", error)
                     return
                 time.sleep(1)
 
@@ -101,10 +117,18 @@ class Mirror:
                 if not self._pending:
                     return
                 trial, snapshot = next(iter(self._pending.items()))
-            if isinstance(snapshot, Snapshot):
-                experiment.write(snapshot)
-            else:
-                write_board(experiment, snapshot)
+            try:
+                if isinstance(snapshot, Snapshot):
+                    experiment.write(snapshot)
+                else:
+                    write_board(experiment, snapshot)
+            except Exception as error:
+                # Between tries the experiment is read again, so MLflow itself is up.
+                self._refusals[trial] += 1
+                if self._refusals[trial] < TRIES_FOR_ONE_ITEM:
+                    raise
+                say_what_is_missing(f"trial {trial}" if trial else "the leaderboard", error)
+            del self._refusals[trial]
             self._failing_since = 0.0
             with self._changed:
                 if self._pending[trial] is snapshot:

@@ -15,6 +15,7 @@ from raysweep.errors import InputError
 from raysweep.ports import comes_to_listen, free_port
 from raysweep.store import Store
 from raysweep.tracking import tracking_uri
+from raysweep.tracking.database import artifacts_uri
 from raysweep.tracking.experiment import safe_name
 
 MOST_COLUMNS = 30  # the view has to fit in a tag
@@ -40,7 +41,7 @@ def serve(store: Store, port: int | None) -> Iterator[tuple[str, subprocess.Pope
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
     # One worker and no job runner take a seventh of the memory and start far sooner.
     command += ["--workers", "1", "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (store.local / "artifacts").as_uri()]
+    command += ["--default-artifact-root", artifacts_uri(store.local)]
     environment = os.environ | {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_BACKEND_STORE_URI": tracking_uri(store),  # it may hold a password

@@ -45,7 +45,7 @@ class Stage:
             REVISION,
             self.model.identity(),
             [task.identity(self.site) for task in self.tasks],
-            self.schedule.effective(),
+            self.schedule.hashed(),
             (self.data.train.fingerprint, self.data.classes, self.data.size),
             self.data.val and self.data.val.fingerprint,
             self.schedule.oracle and self.data.test and self.data.test.fingerprint,
@@ -133,7 +133,7 @@ class Stage:
             and (
                 schedule.augment != "none"
                 or schedule.policy != "none"
-                or self.data.train.pixels.path.stem != f"{self.data.size}-stretch"
+                or self.data.train.pixels.name != f"{self.data.size}-stretch"
             ),
             f"{main.name} has no classifier for train.keep=best, train.oracle, attacks "
             "or CUDA graphs": detects

@@ -1,0 +1,113 @@
+"""Recognising a picture in another encoding or size. See docs/data.md for how well it does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Raise it when other images count as copies.
+REVISION = 1
+
+SIDE = 16
+GREYS = SIDE * SIDE
+SIGNATURE_BYTES = GREYS + 2 * 2 * 3
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+BLUR = 0.8  # in thumbnail pixels; it hides the differences between resampling filters
+# Encoding adds faint noise everywhere, while two pictures that look alike differ much somewhere.
+LARGEST_DIFFERENCE = 8  # in 255ths
+# Two smooth pictures differ little anywhere, so their gradients have to agree too.
+LARGEST_GRADIENT_ERROR = 0.3  # as a share of the fainter picture's gradients
+# More versions than this are rather many photos of one scene, as from a fixed camera.
+MOST_VERSIONS = 8
+
+CANDIDATES = 6
+SEARCH_RADIUS = 24
+PAIRS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class ImageHashes:
+    """What some images are recognised by."""
+
+    digests: np.ndarray  # of their files
+    signatures: np.ndarray  # of their looks; empty where only identical files count
+
+    @classmethod
+    def of_files(cls, digests: np.ndarray) -> "ImageHashes":
+        return cls(digests, np.empty((0, SIGNATURE_BYTES), np.uint8))
+
+    def among(self, others: "ImageHashes") -> np.ndarray:
+        """A mask of the images that have a copy in `others`."""
+        found = np.isin(self.digests, others.digests)
+        if not (count := len(self.signatures)) or not len(others.signatures):
+            return found
+        both = np.concatenate([self.signatures, others.signatures])
+        fewer = slice(count) if count < len(others.signatures) else slice(count, None)
+        pictures = group_by_picture(both, fewer)
+        return found | np.isin(pictures[:count], pictures[count:])
+
+
+def signatures_of(thumbnails: np.ndarray) -> np.ndarray:
+    """From RGB thumbnails [N, SIDE, SIDE, 3]: the grey levels, then each quarter's colour."""
+    greys = (thumbnails @ LUMA).reshape(-1, GREYS)
+    colours = thumbnails.reshape(-1, 2, SIDE // 2, 2, SIDE // 2, 3).mean(axis=(2, 4))
+    return np.hstack([greys, colours.reshape(-1, 12)]).round().astype(np.uint8)
+
+
+def group_by_picture(signatures: np.ndarray, sought: slice = slice(None)) -> np.ndarray:
+    """A number for each image that its copies share. Only the copies of `sought` are looked for."""
+    as_bytes = signatures.view(f"V{SIGNATURE_BYTES}").ravel()
+    _, first, versions = np.unique(as_bytes, return_index=True, return_inverse=True)
+    distinct = signatures[first]
+    pairs = _candidates(distinct, np.unique(versions[sought]))
+    parts = np.split(pairs, range(PAIRS_AT_ONCE, len(pairs), PAIRS_AT_ONCE))
+    errors = np.concatenate([_errors(*distinct[part.T]) for part in parts])
+
+    linked = errors <= 1
+    for tolerance in (0.5, 0.25, 0):  # look closer wherever too many images look alike
+        groups = connected(pairs[linked], len(distinct))
+        crowded = np.bincount(groups)[groups[pairs[:, 0]]] > MOST_VERSIONS
+        linked &= ~crowded | (errors < tolerance)
+    groups = connected(pairs[linked], len(distinct))[versions]
+
+    # Blank and unreadable images have nothing to be recognised by.
+    blank = np.ptp(signatures[:, :GREYS], axis=1) == 0
+    return np.where(blank, len(distinct) + np.arange(len(signatures)), groups)
+
+
+def connected(pairs: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` items, shared by those that `pairs` [P, 2] link."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def _candidates(signatures: np.ndarray, sought: np.ndarray) -> np.ndarray:
+    """Pairs [P, 2] of images that are near each other at 4×4 pixels."""
+    from scipy.spatial import KDTree
+
+    blocks = signatures[:, :GREYS].reshape(-1, 4, SIDE // 4, 4, SIDE // 4)
+    coarse = blocks.mean(axis=(2, 4)).reshape(-1, 16)
+    _, near = KDTree(coarse).query(
+        coarse[sought], CANDIDATES, eps=1, distance_upper_bound=SEARCH_RADIUS, workers=-1
+    )
+    pairs = np.stack([sought.repeat(CANDIDATES), near.ravel()], axis=1)
+    return pairs[(pairs[:, 1] < len(signatures)) & (pairs[:, 0] != pairs[:, 1])]
+
+
+def _errors(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """How much each pair of signatures differs, as a share of what copies may."""
+    from scipy.ndimage import gaussian_filter
+
+    greys = np.stack([one, other])[..., :GREYS].reshape(2, -1, SIDE, SIDE).astype(np.float32)
+    a, b = gaussian_filter(greys, BLUR, mode="nearest", axes=(2, 3))
+    colour = np.abs(one[:, GREYS:].astype(int) - other[:, GREYS:]).max(axis=1)
+    largest = np.maximum(np.abs(a - b).max(axis=(1, 2)), colour)
+    gradient_error = (_gradient(a - b) + 0.01) / (np.minimum(_gradient(a), _gradient(b)) + 0.01)
+    return np.maximum(largest / LARGEST_DIFFERENCE, gradient_error / LARGEST_GRADIENT_ERROR)
+
+
+def _gradient(images: np.ndarray) -> np.ndarray:
+    return np.sqrt(sum(np.square(np.diff(images, axis=axis)).sum(axis=(1, 2)) for axis in (1, 2)))
