@@ -1,9 +1,13 @@
+import importlib
 import os
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime before raysweep
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,3 +48,57 @@ def real_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the real datasets")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def shared_mlflow(tmp_path_factory):
+    """One database for many stores, since making one takes seconds."""
+    return f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+
+
+@pytest.fixture
+def forget_users_code():
+    """A function that leaves nothing of any sweep file, as in a new process."""
+    from raysweep.models import USERS_BACKBONES
+    from raysweep.tasks import TASKS
+
+    path, ours, modules = list(sys.path), dict(TASKS), set(sys.modules)
+
+    def forget():
+        sys.path[:] = path
+        TASKS.clear()
+        TASKS.update(ours)
+        USERS_BACKBONES.clear()
+        for name in set(sys.modules) - modules:
+            if name.startswith("my_"):
+                del sys.modules[name]
+        importlib.invalidate_caches()
+
+    yield forget
+    forget()
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path, root, store, shared_mlflow, forget_users_code):
+    """Runs a command in this process, which saves starting torch and Ray. Trials run in turn."""
+    from raysweep.cli import main
+    from tests.simulation import train_in_turn
+
+    monkeypatch.setenv("RAYSWEEP_DATA", str(root))
+    monkeypatch.setenv("RAYSWEEP_STORE", str(store.local))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", shared_mlflow)
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray started"))
+    monkeypatch.setattr("raysweep.cli.sweep.private_ray", lambda *_, **__: nullcontext())
+    monkeypatch.setattr("raysweep.cli.sweep.send_users_code", lambda _: None)
+    monkeypatch.setattr("raysweep.cli.sweep.work_through", train_in_turn)
+
+    def call(*arguments, code=0):
+        forget_users_code()
+        monkeypatch.setattr(sys, "argv", ["raysweep", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        output = capsys.readouterr()
+        assert exit.value.code == code, output.err
+        return output
+
+    return call

@@ -8,7 +8,7 @@ from raysweep.search.plan import Plan
 from raysweep.store.records import StageRecord
 from raysweep.training.loop import Progress
 from raysweep.trial import Trial
-from tests.support import toy
+from tests.support import CPU, toy
 
 
 def by_weight(settings):
@@ -32,18 +32,26 @@ def agenda_for(library, store, space, base=None, pins=None, **keywords):
 
 
 def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
-    """Run to the end, one report of each running job in turn. Returns the jobs started."""
+    """Run to the end, one report of each running job in turn. Returns the jobs started.
+
+    `scores` gives each metric as one value for all epochs, or as a list with one for each.
+    """
     started, running = [], {}
 
     def reports(job):
         trial = Trial.plan(job.config, agenda.plan.library)
         stage, record = trial.stages[job.stage], trial.record("finished")
-        record.metrics = scores(job.config.effective())
-        for epoch in range(1, stage.schedule.epochs + 1):
-            yield Progress(epoch, stage.schedule.epochs, record.metrics)
+        epochs = stage.schedule.epochs
         record.curves = {
-            name: [value] * stage.schedule.epochs for name, value in record.metrics.items()
+            name: value if isinstance(value, list) else [value] * epochs
+            for name, value in scores(job.config.effective()).items()
         }
+        points = [{name: curve[n] for name, curve in record.curves.items()} for n in range(epochs)]
+        for epoch, point in enumerate(points, 1):
+            yield Progress(epoch, epochs, point)
+        record.metrics = points[-1]
+        if stage.schedule.keep == "best":
+            record.metrics = max(points, key=lambda point: point["val/accuracy"])
         agenda.store.save_stage(
             stage.id,
             StageRecord(curves={}, epoch=1, trained_on=[], watched="", seconds=1, provenance={}),
@@ -70,6 +78,19 @@ def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
             del running[job.trial]
     agenda.close()
     return started
+
+
+def train_in_turn(agenda, *_):
+    """Really train, one job after another, in place of Ray."""
+    while job := agenda.start(1, 1):
+        try:
+            reports = job.run(agenda.plan.library, agenda.store, CPU)
+            if all(agenda.report(job, report) for report in reports):
+                agenda.finish(job, None)
+        except Exception as error:
+            agenda.finish(job, Failure.of(error))
+        finally:
+            reports = None  # which closes a pruned one
 
 
 def entries(agenda, role):

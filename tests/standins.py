@@ -49,5 +49,8 @@ def write_standins(root):
     for name in ("pacs", "vlcs", "my_data"):
         for domain in ("east", "north", "west"):
             write_part(root, f"{name}/{domain}", 21, domain=domain)
+    write_part(root, "overlapping/train", 60)
+    (root / "overlapping/test.parquet").write_bytes((root / "cifar10/test.parquet").read_bytes())
+    (root / "overlapping/train-2.parquet").write_bytes((root / "cifar10/test.parquet").read_bytes())
     write_coco(root)
     return root

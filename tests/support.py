@@ -1,6 +1,7 @@
 """Small datasets, and short ways to run things on them."""
 
 import io
+import json
 import signal
 import subprocess
 import sys
@@ -169,3 +170,47 @@ def mlflow_runs(store, name, summaries=False):
     experiment = client.get_experiment_by_name(name)
     runs = client.search_runs([experiment.experiment_id]) if experiment else []
     return [run for run in runs if ("summary" in run.data.tags) == summaries]
+
+
+SWEEP = """
+from ray import tune
+from raysweep import Sweep, recipes
+sweep = Sweep(recipes.lorot_ood().set({toy}), {space}, maximize="val/auroc", {more})
+"""
+
+
+def write_sweep(folder, space='{"lorot.weight": tune.uniform(0, 1)}', more="", **changes):
+    folder.mkdir(exist_ok=True)
+    (file := folder / "mine.py").write_text(SWEEP.format(toy=TOY | changes, space=space, more=more))
+    return file
+
+
+def photo(seed, side=64):
+    """Smooth and varied, as a photograph is."""
+    coarse = np.random.default_rng(seed).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize((side, side), Image.BICUBIC)
+
+
+def write_photos(folder, seeds, suffix="png", side=64, classes=("cat", "dog", "fox")):
+    """Class folders. A seed gives the same picture and class wherever it is written."""
+    for seed in seeds:
+        (own := folder / classes[seed % len(classes)]).mkdir(parents=True, exist_ok=True)
+        photo(seed).resize((side, side), Image.LANCZOS).save(own / f"{seed}-{side}.{suffix}")
+    return folder
+
+
+def cut_short(file):
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+
+
+def json_of(cli, *arguments):
+    flag = ["--json"] if arguments[0] == "trial" else ["--format", "json"]
+    return json.loads(cli(*arguments, *flag).out)
+
+
+def cli_trial(cli, changes=None, what="lorot_ood"):
+    return json_of(cli, "trial", what, *options(TOY | (changes or {})))
+
+
+def exported(folder):
+    return json.loads((folder / "model.json").read_text())

@@ -4,47 +4,32 @@ import json
 import os
 import signal
 import subprocess
-import sys
+from unittest.mock import MagicMock
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
 
-from raysweep.cli import main
 from raysweep.cli.loading import bundled_sweeps
 from raysweep.store import Store
-from tests.support import TOY, command, mlflow_runs, options, raysweep, started, wait_for
+from tests.support import (
+    TOY,
+    command,
+    mlflow_runs,
+    options,
+    raysweep,
+    started,
+    wait_for,
+    write_sweep,
+)
 
 pytestmark = pytest.mark.slow
 
-SWEEP = """
-from ray import tune
-from raysweep import Sweep, recipes
-sweep = Sweep(recipes.lorot_ood().set({toy}), {space}, maximize="val/auroc", {more})
-"""
-
-
-def write_sweep(folder, space='{"lorot.weight": tune.uniform(0, 1)}', more="", **changes):
-    (file := folder / "mine.py").write_text(SWEEP.format(toy=TOY | changes, space=space, more=more))
-    return file
-
 
 @pytest.fixture
-def in_process(monkeypatch, capsys, root, store):
-    """Run the command here, which saves importing torch again. Ray must not start."""
-    monkeypatch.setenv("RAYSWEEP_DATA", str(root))
-    monkeypatch.setenv("RAYSWEEP_STORE", str(store.local))
-    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray started"))
-
-    def call(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["raysweep", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        output = capsys.readouterr()
-        assert exit.value.code == code, output.err
-        return output
-
-    return call
+def in_process(cli, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    return cli
 
 
 def test_a_sweep_from_plan_to_leaderboard_and_mlflow(tmp_path, root, store, in_process):
@@ -123,12 +108,19 @@ def test_one_trial_prints_json_and_needs_no_ray(in_process):
 
 
 @pytest.mark.parametrize("name", sorted(bundled_sweeps()))
-def test_every_bundled_sweep_plans_and_trains_as_a_demo(in_process, store, name):
+def test_every_bundled_sweep_plans_and_trains_all_its_rows_as_a_demo(
+    in_process, store, monkeypatch, name
+):
+    monkeypatch.setattr("raysweep.cli.sweep.Mirror", MagicMock())  # other tests cover MLflow
     output = in_process(name, "--demo", "--dry-run")
     assert f"{name}-demo runs on this machine" in output.err and "Time" in output.err
     assert store.sweep_names() == []
-    short = options({"train.epochs": 1, "pretrain.epochs": 1, "data.limit": 100})
-    assert json.loads(in_process("trial", name, "--demo", "--json", *short).out)["metrics"]
+    short = options({"train.epochs": 1, "pretrain.epochs": 1, "data.limit": 60})
+    in_process(name, "--demo", "--seeds=1", "--trials=4", *short)
+    entries = store.sweep().entries
+    assert (
+        len(entries) > 2 and [entry.error for entry in entries if entry.status != "finished"] == []
+    )
 
 
 def test_a_plan_of_over_a_day_says_how_to_shrink_it(in_process, tmp_path):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -47,13 +48,13 @@ def test_pixels_stay_with_their_labels(library):
 def test_each_image_is_decoded_once(root, tmp_path, monkeypatch):
     copy, decoded, decode = shutil.copytree(root, tmp_path / "copy"), [], dataset.decode
     monkeypatch.setattr(
-        dataset, "decode", lambda *arguments: decoded.append(1) or decode(*arguments)
+        dataset, "decode", lambda *arguments: decoded.append(arguments[2]) or decode(*arguments)
     )
     splits(Library(copy), {"data.limit": 10})
-    assert len(decoded) == 40
+    assert Counter(decoded) == {"crop": 40, "thumbnail": 160}
     splits(Library(copy))
     splits(Library(copy))
-    assert len(decoded) == 160
+    assert Counter(decoded) == {"crop": 160, "thumbnail": 160}
 
 
 def test_hugging_face_class_numbers_and_file_names(tmp_path):

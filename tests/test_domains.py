@@ -121,7 +121,8 @@ def by_target(settings):
     target = settings["data.target"]
     best = {"east": 0.1, "north": 0.5, "west": 0.9}[target]
     accuracy = 100 - 50 * abs(settings.get("lorot.weight", 2) - best)
-    return {"val/auroc": accuracy, "test/accuracy": accuracy, f"domain/{target}/accuracy": accuracy}
+    names = ("val/auroc", "val/accuracy", "test/accuracy", f"domain/{target}/accuracy")
+    return dict.fromkeys(names, accuracy)
 
 
 def test_a_grid_has_a_column_per_domain_and_a_row_selected_per_target(library, store):

@@ -14,8 +14,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 from raysweep.store import Store
-from tests.support import command, mlflow_runs, raysweep, run, started, toy, wait_for
-from tests.test_commands import write_sweep
+from tests.support import command, mlflow_runs, raysweep, run, started, toy, wait_for, write_sweep
 
 pytestmark = pytest.mark.slow
 

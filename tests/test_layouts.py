@@ -89,7 +89,7 @@ LAYOUTS = as_folders, as_lists, as_manifest, as_parquet
 
 
 def survey(path):
-    return Survey.of(Library().dataset(str(path)), 8)
+    return Survey.of(Library().dataset(str(path)))
 
 
 def split(path, **values):
@@ -301,10 +301,13 @@ def test_a_group_is_never_on_both_sides_not_even_across_domains(tmp_path):
         assert len(sides) == 3 and sum(map(len, sides)) == len(set().union(*sides))
 
 
-def test_given_splits_are_kept_and_their_overlap_is_shown(tmp_path):
+def test_given_splits_overlap_only_in_a_benchmark(tmp_path):
     as_folders(tmp_path, photos(splits=("train", "test")))
     shutil.copy(tmp_path / "train/red/2.jpg", tmp_path / "test/red/copy.jpg")
-    assert split(tmp_path, val_fraction=0).notes == ("1 of 13 test images are also train images",)
+    own, public = (split(tmp_path, val_fraction=0, benchmark=flag) for flag in (None, True))
+    assert own.notes == ("Copies of test images left out of training: 1",)
+    assert public.notes == ("1 of 13 test images are also train images",)
+    assert (len(own.train) + 1, len(own.test)) == (len(public.train), len(public.test))
     assert survey(tmp_path).duplicates == [
         [f"{tmp_path}/test/red/copy.jpg", f"{tmp_path}/train/red/2.jpg"]
     ]

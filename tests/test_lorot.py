@@ -1,15 +1,17 @@
+from itertools import product
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raysweep.data.draws import Draws, Shard
+from raysweep.data.draws import Shard
 from raysweep.errors import InputError
-from raysweep.hashing import derive_seed
 from raysweep.tasks.base import Batch
 from raysweep.tasks.lorot import LoRot, rotate_quadrants, rotate_squares
 from raysweep.trial import Trial
 from tests.support import draws, toy
+from tests.test_training import first_step
 
 COUNTING = torch.arange(16.0).view(1, 1, 4, 4)
 
@@ -70,16 +72,19 @@ def test_a_batch_shares_its_box_but_not_its_turns():
     assert len(torch.unique(turned, dim=0)) == 4
 
 
-def test_workers_and_epochs_have_their_own_draws_and_a_seed_repeats_them():
-    def sequences():
-        for epoch in range(2):
-            for rank in range(4):
-                generator = torch.Generator().manual_seed(derive_seed(0, "lorot", epoch))
-                own = Draws(generator, Shard(16 * rank, 16 * rank + 16, 64))
-                yield tuple(own.integers(16).tolist())
-
-    assert len(set(sequences())) == 8
-    assert list(sequences()) == list(sequences())
+def test_workers_epochs_and_batches_have_their_own_draws_and_a_seed_repeats_them(
+    library, monkeypatch
+):
+    drawn, loss = [], LoRot.loss
+    monkeypatch.setattr(
+        LoRot, "loss", lambda *given: drawn.append(tuple(given[3].tolist())) or loss(*given)
+    )
+    for _ in range(2):
+        step, loaded = first_step(library, {"lorot.variant": "e"})
+        for epoch, batch, rank in product(range(2), range(2), range(3)):
+            step.prepare(epoch, batch, 2)
+            step(loaded, Shard(12 * rank, 12 * rank + 12, 36))
+    assert len(set(drawn)) == 12 and drawn[:12] == drawn[12:]
 
 
 @pytest.mark.parametrize(

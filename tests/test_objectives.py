@@ -71,7 +71,9 @@ def test_rotations_takes_one_pass_over_five_copies_and_has_its_own_score(library
     losses = [
         F.cross_entropy(own, torch.full((3,), k), reduction="none") for k, own in enumerate(guesses)
     ]
-    scorer = Scorer(model.inference, model.trial.data.train, ["rotations"], model.trial.config.ood)
+    scorer = Scorer.fit(
+        model.inference, model.trial.data.train, ["rotations"], model.trial.config.ood
+    )
     torch.testing.assert_close(
         scorer(images)[1][:, 0].float(), FROM_LOGITS["kl"](network(images)) - sum(losses) / 4
     )
@@ -149,7 +151,7 @@ def test_supclr_adds_lorot_by_its_weight_and_then_leaves_the_backbone_alone(libr
 def balanced_index(classes, each):
     blank = Column(np.array([""]), np.zeros(classes * each, int))
     label = Column(np.arange(classes).astype(str), np.arange(classes * each) % classes)
-    return Index(np.arange(classes * each), label, blank, blank, blank)
+    return Index(rows := np.arange(classes * each), rows, label, blank, blank, blank)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from raysweep.evaluation.metrics import detection
 from raysweep.evaluation.scores import FROM_LOGITS as SCORES
-from raysweep.evaluation.scores import Mahalanobis, Neighbours
+from raysweep.evaluation.scores import Mahalanobis, Neighbours, Scorer
 
 
 def score(name, logits):
@@ -41,7 +43,8 @@ def test_every_score_separates_confident_from_unsure(name):
 
 @pytest.mark.parametrize("name", SCORES)
 def test_very_confident_predictions_do_not_tie(name):
-    less, more = score(name, torch.tensor([[20.0, 0], [25, 0]]))
+    network = SimpleNamespace(classify=lambda logits: (None, logits))
+    _, (less, more) = Scorer(network, [name], {})(torch.tensor([[20.0, 0], [25, 0]]))
     assert less < more
 
 
@@ -77,10 +80,10 @@ def test_feature_scores_match_scikit_learn_and_separate_far_points():
     means = torch.stack([train[labels == n].mean(dim=0) for n in range(3)])
     shared = EmpiricalCovariance(assume_centered=True).fit(train - means[labels])
     distances = np.min([shared.mahalanobis(known - mean) for mean in means], axis=0)
-    assert Mahalanobis(train, labels)(known).numpy() == pytest.approx(-distances, rel=1e-3)
+    assert Mahalanobis.fit(train, labels)(known).numpy() == pytest.approx(-distances, rel=1e-3)
 
     unit = torch.nn.functional.normalize
     distances = NearestNeighbors(n_neighbors=5).fit(unit(train)).kneighbors(unit(known))[0][:, -1]
-    assert Neighbours(train, 5)(known).numpy() == pytest.approx(-(distances**2), abs=1e-5)
-    for detector in (Mahalanobis(train, labels), Neighbours(train, 5)):
+    assert Neighbours(unit(train), 5)(known).numpy() == pytest.approx(-(distances**2), abs=1e-5)
+    for detector in (Mahalanobis.fit(train, labels), Neighbours(unit(train), 5)):
         assert detection(detector(known), detector(far))["auroc"] == 100

@@ -8,8 +8,6 @@ import pytest
 from raysweep import Task
 from raysweep.cli.loading import bundled_sweeps, load_sweep
 from raysweep.errors import InputError
-from raysweep.models import USERS_BACKBONES
-from raysweep.tasks import TASKS
 from raysweep.trial import Trial
 from tests.support import TOY, options, raysweep, run
 
@@ -69,14 +67,7 @@ sweep = Sweep(
 """
 
 
-@pytest.fixture(autouse=True)
-def forget_users_code(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    ours = dict(TASKS)
-    yield
-    TASKS.clear()
-    TASKS.update(ours)
-    USERS_BACKBONES.clear()
+pytestmark = pytest.mark.usefixtures("forget_users_code")
 
 
 def write(folder, old="", new=""):

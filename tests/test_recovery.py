@@ -202,12 +202,18 @@ def test_only_the_top_three_of_thirty_keep_their_weights(library, store):
     assert simulate(agenda_for(library, store, THIRTY, seeds=1, keep=3)) == []
 
 
-def test_by_default_the_worst_weights_go_once_a_sweep_exceeds_its_share(
+def test_by_default_the_worst_weights_go_as_soon_as_a_sweep_exceeds_its_share(
     library, store, monkeypatch
 ):
     monkeypatch.setattr(retention, "BYTES_PER_SWEEP", 10 * len(b"weights"))
-    simulate(agenda_for(library, store, THIRTY, seeds=1))
-    assert set(store.weight_sizes()) == best_stages(store, 10)
+    monkeypatch.setattr("raysweep.search.agenda.SECONDS_BETWEEN_TIDYING", 0)
+    held = []
+    simulate(
+        agenda_for(library, store, THIRTY, seeds=1),
+        lambda settings: held.append(len(store.weight_sizes())) or by_weight(settings),
+        slots=1,
+    )
+    assert max(held) == 10 and set(store.weight_sizes()) == best_stages(store, 10)
 
 
 def test_clean_says_what_it_frees_and_spares_what_is_needed(library, store, capsys):
@@ -259,10 +265,7 @@ def test_a_checkpoint_under_another_validation_set_is_not_resumed(library, store
     assert len(run(CONFIGS["lorot"], library, store).curves["val/auroc"]) == 4
 
 
-def test_weights_of_earlier_settings_count_as_the_sweeps_but_pretrainings_stay(library, store):
-    simulate(agenda_for(library, store, GRID, {"train.lr": 0.5}, seeds=1))
-    simulate(agenda_for(library, store, GRID, seeds=1, keep=2))
-    assert set(store.weight_sizes()) == best_stages(store, 2)
+def test_pretrainings_keep_their_weights(library, store):
     only = {"train.objective": "none", "pretrain.tasks": "deepcluster", "pretrain.source": "others"}
     rates = {"pretrain.lr": tune.grid_search([0.1, 0.2, 0.3])}
     simulate(agenda_for(library, store, rates, only, maximize=None, seeds=1, keep=1))

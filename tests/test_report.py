@@ -14,7 +14,8 @@ from PIL import Image
 from ray import tune
 
 from raysweep import Sweep
-from raysweep.cli.results import export_model, make_report
+from raysweep.cli.export import export_model
+from raysweep.cli.results import make_report
 from raysweep.leaderboard import Leaderboard
 from raysweep.models import BACKBONES
 from raysweep.models.network import Network

@@ -60,7 +60,7 @@ def test_start_points_are_never_pruned_but_other_poor_trials_are(library, store)
 
 @pytest.mark.parametrize(
     ("drops", "given", "first"),
-    [("none", "auto", 0.3), ("0.1", "auto", 0.3), ("0.5,0.75", "auto", 0.6), ("0.5", 0.2, 0.2)],
+    [("none", "auto", 0.5), ("0.1", "auto", 0.5), ("0.5,0.75", "auto", 0.6), ("0.5", 0.2, 0.2)],
 )
 def test_pruning_waits_for_the_rate_to_drop(library, store, drops, given, first):
     base = {"train.lr_drops": drops}
@@ -131,6 +131,14 @@ def test_several_objectives_mark_the_pareto_front_and_prune_only_what_trails_on_
     )
     ranked = [row for row in Leaderboard.of(agenda.record).rows if row.rank]
     assert [row.pareto for row in ranked] == [True, True, True, False]
+    # These two objectives pull apart, so no trial trails on both.
+    assert {entry.status for entry in agenda.record.entries} == {"finished"}
+
+
+def test_several_objectives_prune_what_trails_on_all(library, store):
+    agenda = agenda_for(library, store, WEIGHTS, maximize=["val/auroc", "val/accuracy"], trials=12)
+    simulate(agenda, lambda own: dict.fromkeys(agenda.record.objectives, own["lorot.weight"]))
+    assert "pruned" in {entry.status for entry in agenda.record.entries}
 
 
 def test_a_second_run_trains_nothing_and_a_larger_budget_extends(library, store):

@@ -184,7 +184,7 @@ from pathlib import Path
 import numpy as np
 from raysweep import Config
 from raysweep.data import feed
-from raysweep.data.dataset import Pixels
+from raysweep.data.pixels import Shards
 from raysweep.data.splits import ImageSet, Splits
 from raysweep.evaluation.inference import Inference
 from raysweep.training.loop import train
@@ -193,7 +193,10 @@ from tests.support import CPU
 
 path, count = Path(sys.argv[1]), int(sys.argv[2])
 rows = np.arange(count)
-data = Splits(("a", "b"), 16, ImageSet(Pixels(path, 256), rows, rows, rows % 2, 0 * rows))
+shards = Shards(path, rows.astype("u8") + 1, 256, "crop")
+with shards.writing(count) as (_, digests):  # a sparse file
+    digests[:] = rows + 1
+data = Splits(("a", "b"), 16, ImageSet(shards.pixels(), rows, rows, rows % 2, 0 * rows))
 config = Config().set({"model.backbone": "tiny", "train.epochs": 1})
 stage = Stage(config.model, config.train_tasks(), config.train, data, 0, 1)
 list(train(stage, Inference(stage.build_network(CPU.device), 16, CPU, False), dict))
@@ -203,11 +206,9 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_streamed_images(tmp_path):
-    with (path := tmp_path / "pixels").open("wb") as file:
-        file.truncate(12_000 * 256 * 256 * 3)  # 2.4 GB, sparse
     small, large = (
-        int(subprocess.check_output([sys.executable, "-c", STREAM, path, n]))
-        for n in ("1200", "12000")
+        int(subprocess.check_output([sys.executable, "-c", STREAM, tmp_path, n]))
+        for n in ("1200", "12000")  # up to 2.4 GB
     )
     assert large < 1.2 * small
 

@@ -18,7 +18,7 @@ from raysweep.training.hardware import mend_cpu_bf16
 from raysweep.training.step import Step
 from raysweep.trial import Trial
 from raysweep.world import World
-from tests.support import CPU, PRETRAINING, run, toy, weights
+from tests.support import CPU, PRETRAINING, encode, run, toy, weights, write_parquet
 
 EVERY_TASK = [
     {"train.tasks": "none"},
@@ -157,10 +157,44 @@ def test_tasks_that_see_the_same_view_share_a_pass(library, tasks, count):
 
 
 @pytest.mark.parametrize("changes", [*EVERY_TASK, {"train.precision": "bf16"}], ids=str)
-def test_every_task_learns(library, store, changes):
+def test_the_classifier_learns_beside_every_task(library, store, changes):
     record = run(toy({"train.epochs": 8, "train.lr_drops": "none", **changes}), library, store)
     assert record.metrics["test/accuracy"] == 100
     assert record.curves["train/loss"][-1] < record.curves["train/loss"][0]
+
+
+@pytest.fixture(scope="module")
+def upright(tmp_path_factory):
+    """Images with a top and a left everywhere, so that any turned part can be told."""
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:16, :16]
+    pattern = np.stack([y % 4 * 60, x % 4 * 60, 0 * x], axis=2)
+    images = [
+        pattern + np.array([0, 0, n % 2 * 150]) + rng.integers(40, size=pattern.shape)
+        for n in range(400)
+    ]
+    file = tmp_path_factory.mktemp("upright") / "upright.parquet"
+    write_parquet(file, [encode(image.astype(np.uint8)) for image in images], label=[0, 1] * 200)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("task", "changes", "least"),
+    [
+        ("lorot", {"lorot.patch": "6,8"}, 50),
+        ("lorot", {"lorot.patch": "6,8", "lorot.boxes": "image"}, 50),
+        *(
+            ("lorot", {"lorot.variant": "e", "lorot.pooling": mode}, 70)  # of at most 81.25
+            for mode in ("gap", "reduced", "dense")
+        ),
+        *(("rotation", {"rotation.mode": mode}, 95) for mode in ("all", "pt", "mt")),
+    ],
+    ids=str,
+)
+def test_a_pretext_head_learns_its_own_target(library, store, upright, task, changes, least):
+    own = {"data.source": upright, "train.tasks": task, f"{task}.weight": 1, "train.epochs": 8}
+    plain = {"train.augment": "none", "train.lr": 3e-3, "train.lr_drops": "none"}
+    record = run(toy(own | plain | changes), library, store)
+    assert record.curves[f"train/{task}/accuracy"][-1] > least
 
 
 def test_adding_a_task_changes_neither_initial_weights_nor_augmentation(library):

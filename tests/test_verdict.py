@@ -98,7 +98,7 @@ def papers(name, changes=None, **record):
     entries = [
         Entry(trial="", stages=[], role="grid", settings={}, seed=0, target=t) for t in "abcd"
     ]
-    for cell in [sweep.baseline, *interpret(sweep.space, {}).cells]:
+    for cell in [sweep.baseline or {}, *interpret(sweep.space, {}).cells]:
         effective = base.set(cell).effective()
         found.append(
             published(
@@ -142,7 +142,9 @@ def test_each_departure_from_the_paper_is_a_reason():
 
 def test_the_published_tables_name_real_settings_and_their_means_add_up():
     for protocol in _file()["protocol"].values():
-        recipes.lorot_ood().set({key: str(value).split("|")[0] for key, value in protocol.items()})
+        recipes.lorot_ood().set(
+            {key: str(value).split("|")[0] for key, value in protocol.items() if value != ""}
+        )
     for table in _file()["table"]:
         assert set(table["recipes"]) <= set(recipes.RECIPES)
         for row in table["rows"]:
