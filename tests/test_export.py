@@ -82,6 +82,11 @@ def scores(folder, files):
     return Predictor(folder).outputs(pixels.reshape(-1, 16, 16, 3))[1]
 
 
+def test_the_nearest_neighbour_score_exports(cli, out):
+    cli("export", cli_trial(cli, {"ood.score": "knn", "ood.neighbours": 1})["id"], "--out", out)
+    assert exported(out)["ood"]["threshold"] < 0
+
+
 def test_only_a_users_own_backbone_needs_their_code(cli, tmp_path, out):
     (folder := tmp_path / "code").mkdir()
     file = write_own_code(folder)

@@ -25,7 +25,7 @@ from raysweep.search.plan import Plan
 from raysweep.store import Store
 from raysweep.tracking import connect, tracking_uri
 from raysweep.tracking.catch_up import CatchUp
-from tests.support import CPU, encode, mlflow_runs, raysweep, run, toy
+from tests.support import CPU, encode, exported, mlflow_runs, raysweep, run, toy
 from tests.test_layouts import put
 
 pytestmark = pytest.mark.slow
@@ -216,11 +216,9 @@ def test_predict_and_onnx_runtime_reproduce_the_test_accuracy(
 def test_a_sweep_exports_its_winner_as_an_mlflow_model(swept, tmp_path, capsys, monkeypatch):
     import mlflow.pyfunc
 
-    export_model(swept, NAME, False, None, tmp_path)
-    winner = next(row for row in Leaderboard.of(swept.sweep()).rows if row.rank == 1)
-    assert json.loads((tmp_path / "model.json").read_text())["trial"] in {
-        e.trial for e in winner.entries
-    }
+    export_model(swept, NAME, False, None, tmp_path, target=DOMAINS[1])
+    winner = Leaderboard.of(swept.sweep()).sections[0].ranking(DOMAINS[1])[0]
+    assert exported(tmp_path)["trial"] in {entry.trial for entry in winner.entries}
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(swept))
     model = mlflow.pyfunc.load_model(capsys.readouterr().err.split()[-1])
     assert model.predict(np.zeros((5, 3, 16, 16), np.float32))["logits"].shape == (5, 3)
