@@ -45,7 +45,7 @@ class Classifier:
         weights, detector = evaluated_weights(record, store)
         config = _model_config(record, sweep_file)
         network = _network(config, record, safetensors.torch.load(weights))
-        if record.probe_logits:
+        if record.exports_alone:
             _check_logits(network, config, record)
             state = safetensors.torch.load(detector) if detector else {}
             scorer, threshold = Scorer.restore(network, config.ood, state), record.threshold

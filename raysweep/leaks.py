@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from raysweep.store.records import History
 
 # Public sets share the odd image by accident. More than this share means the wrong data.
 TOLERATED_OVERLAP = 0.01
-# The looks of a benchmark as large as ImageNet would take a gigabyte of every store.
+# The looks of a benchmark as large as ImageNet would take 340 MB of every store.
 MOST_SIGNATURES = 200_000
 
 
@@ -44,6 +44,7 @@ class _Part(NamedTuple):
     dataset: Dataset
     rows: np.ndarray
     is_benchmark: bool
+    only_validates: bool = False
 
 
 @lru_cache(maxsize=64)  # a sweep asks once for each trial
@@ -52,16 +53,16 @@ def checked_pretraining(
 ) -> tuple[ImageSet, tuple[str, ...]]:
     """Its training images without the odd one that `data` must keep unseen, and notes."""
     _refuse_withheld(pretraining.cause, pretraining.classes, data)
-    train, notes = pretraining.train, []
-    assert train.dataset
+    train, dataset, notes = pretraining.train, pretraining.train.dataset, []
+    assert dataset
     rows = np.concatenate([images.rows for images in (train, pretraining.val) if images])
+    seen = cache(partial(dataset.hashes, rows))
     for part in _parts(data):
         by_look = not (part.is_benchmark and pretraining.is_benchmark)
-        seen = pretraining.train.dataset.hashes(rows, by_look)  # type: ignore[union-attr]
         hashes = part.dataset.hashes(part.rows, by_look)
-        found = hashes.among(seen)
-        if can_change and by_look and part.name != "validation" and _is_odd_one(found):
-            copies = train.dataset.hashes(train.rows, by_look).among(hashes)  # type: ignore[union-attr]
+        found = hashes.among(seen(by_look))
+        if can_change and by_look and not part.only_validates and _is_odd_one(found):
+            copies = dataset.hashes(train.rows, by_look).among(hashes)
             train = train.take(np.flatnonzero(~copies))
             notes.append(f"Copies of {part.name} left out of {pretraining.cause}: {copies.sum()}")
         else:
@@ -77,13 +78,20 @@ def checked_weights(name: str, history: History, data: Splits, store: Store | No
     if not history.images:
         return []
     digests = b"".join(digests for _, digests in history.images)
-    looks = b"".join(store.signatures(name) for name, _ in history.images) if store else b""
+    looks = b"".join(_stored_signatures(*images, store) for images in history.images)
     signatures = np.frombuffer(looks, np.uint8).reshape(-1, SIGNATURE_BYTES)
     seen, notes = ImageHashes(np.frombuffer(digests, "<u8"), signatures), []
     for part in _parts(data):
         found = part.dataset.hashes(part.rows, by_look=bool(looks)).among(seen)
         notes += _judge(cause, part, found, tolerates=part.is_benchmark)
     return notes
+
+
+def _stored_signatures(fingerprint: str, digests: bytes, store: Store | None) -> bytes:
+    looks = store.signatures(fingerprint) if store else b""
+    if looks and len(looks) != len(digests) // 8 * SIGNATURE_BYTES:
+        raise InputError(f"{store}/images/{fingerprint}.looks is damaged. Restore or delete it.")
+    return looks
 
 
 def record_training(data: Splits, start: History, store: Store) -> None:
@@ -100,14 +108,20 @@ def record_training(data: Splits, start: History, store: Store) -> None:
 def _parts(data: Splits) -> list[_Part]:
     source, parts = data.train.dataset, []
     assert source
-    is_domain = data.test and not set(data.test.domain_names) & set(data.train.domain_names)
-    target = data.test and f"the target domain {data.test.domain_names[0]}"
-    tested = str(target) if is_domain else "the test set"
-    sets = {tested: data.test, **data.ood, **data.ood_val}
-    for name, images in (*sets.items(), ("validation", data.val)):
+    for name in data.target:  # all of it, even if only a part is tested
+        rows = np.flatnonzero(source.index.domain.among(name))
+        parts.append(_Part(f"the target domain {name}", source, rows, data.is_benchmark))
+    test = None if data.target else data.test
+    named = (
+        ("the test set", test),
+        *data.ood.items(),
+        *data.ood_val.items(),
+        ("validation", data.val),
+    )
+    for name, images in named:
         if images and (dataset := images.dataset):
             is_public = data.is_benchmark if dataset is source else is_benchmark(dataset.name)
-            parts.append(_Part(name, dataset, images.rows, is_public))
+            parts.append(_Part(name, dataset, images.rows, is_public, images is data.val))
     for name in data.withheld:
         rows = np.flatnonzero(source.index.label.among(name))
         parts.append(_Part(f"the withheld class {name}", source, rows, data.is_benchmark))
@@ -122,7 +136,7 @@ def _judge(cause: str, part: _Part, found: np.ndarray, tolerates: bool) -> list[
     if not found.any():
         return []
     fact = f"{cause} has seen {found.sum()} of the {len(found)} images of {part.name}"
-    if part.name == "validation":
+    if part.only_validates:
         return [f"{fact}, which flatters it"]
     if tolerates and _is_odd_one(found):
         return [fact]

@@ -72,7 +72,7 @@ def evaluated_weights(record: TrialRecord, store: Store) -> tuple[bytes, bytes |
         weights, stage = store.weights(record.stages[-1]), store.stage(record.stages[-1])
         if stage and stage.checksum != record.checksum:
             raise MissingWeights(f"The weights of trial {record.id} have been trained anew.")
-        has_detector = record.probe_logits and record.config.get("ood.score") in FROM_FEATURES
+        has_detector = record.exports_alone and record.config.get("ood.score") in FROM_FEATURES
         return weights, store.detector(record) if has_detector else None
     except MissingWeights as error:
         again = store.command_to_train(record.id)
@@ -91,7 +91,7 @@ class Restored:
     def of(cls, trial_id: str, store: Store, data_root: str | None = None) -> "Restored":
         record = finished_trial(trial_id, store)
         config, library = stored_config(record), library_of(record, data_root)
-        if record.classifies and not record.probe_logits:
+        if record.classifies and not record.exports_alone:
             config = with_its_splits(config, record, library)
         trial = Trial.plan(config, library, store)
         if trial.data.fingerprints().items() - record.fingerprints.items():

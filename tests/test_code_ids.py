@@ -1,6 +1,7 @@
 """Any edit to a user's code that can change a result gives a new id, and no other edit does."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -18,7 +19,8 @@ import functools
 import importlib
 import logging
 import os
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -50,6 +52,18 @@ def cached(): return 11
 @torch.no_grad()
 def decorated(): return 12
 
+@dataclass(slots=True)
+class Options:
+    rate: float = 0.31
+    sizes: list = field(default_factory=lambda: [SIZE])
+
+@functools.singledispatch
+def dispatched(value): return 0
+
+@dispatched.register
+def _(value: int): return 14
+
+HERE, LOCK, SIZE, NAME = Path(__file__).parent, threading.Lock(), 33, "ra" + "te"
 def use(module): return module.handed()
 
 BLOCKS = [plain, down]
@@ -64,7 +78,7 @@ class Net(nn.Sequential):
         super().__init__(nn.Conv2d(3, 8, 3), *[block() for block in BLOCKS])  # a comment
 
     def forward(self, images):
-        log.debug("forward")
+        log.debug("forward", os.getenv("SCALE"))
         if images.ndim == 4 and len(images): pass
         return super().forward(images)
 
@@ -75,11 +89,13 @@ class Net(nn.Sequential):
         picked = getattr(my_package.picked, "a" + "b")
         table = np.loadtxt(Path(__file__).parent / "table.txt")
         helpers = my_package.sub.helper, use(my_package.sub), cached(), decorated(), PARTIAL
-        return WIDTHS, VALUES, helpers, later, picked, table
+        others = Options, dispatched, LOCK, HERE / "my_package" / "deep.json"
+        return others, WIDTHS, VALUES, helpers, later, picked, table
 
 @register_backbone
 def my_net():
     net = Net()
+    net.rate = float((HERE / f"{{NAME}}.txt").read_text())
     net[0].bias.data = torch.load(os.environ["BIAS"])
     return net
 
@@ -91,14 +107,16 @@ sweep = Sweep(config, space, trials=TRIALS)
     "my_package/sub.py": "def helper(): return 21\ndef handed(): return 22",
     "my_package/late.py": "def value(): return 23",
     "my_package/picked.py": "def ab(): return 24",
+    "my_package/deep.json": "[34]",
+    "rate.txt": "0.35",
     "table.txt": "1 2 25",
 }
 
 
 @pytest.fixture
 def id_after(library, tmp_path, monkeypatch, forget_users_code):
-    torch.save(torch.zeros(8), tmp_path / "bias")
-    monkeypatch.setenv("BIAS", str(tmp_path / "bias"))
+    torch.save(torch.zeros(8), tmp_path.parent / "bias")
+    monkeypatch.setenv("BIAS", str(tmp_path.parent / "bias"))
     (tmp_path / "my_package").mkdir()
 
     def id_after(old="", new=""):
@@ -124,8 +142,12 @@ def id_after(library, tmp_path, monkeypatch, forget_users_code):
         ("arange(3)", "arange(3.0)"),
         ('"r"', '"s"'),
         ("max, 13", "min, 13"),
-        *((f"return {n}", "return 0") for n in (11, 12, 21, 22, 23, 24)),
+        *((f"return {n}", "return 0") for n in (11, 12, 14, 21, 22, 23, 24)),
+        ("0.31", "0.3"),
+        ("33, ", "3, "),
         ("2 25", "2 26"),
+        ("[34]", "[3]"),
+        ("0.35", "0.3"),
     ],
 )
 def test_an_edit_that_can_change_the_result_changes_the_id(id_after, old, new):
@@ -148,7 +170,13 @@ def test_any_other_edit_keeps_it(id_after, old, new):
 
 def test_weights_that_a_backbone_loads_by_itself_count(id_after, tmp_path):
     before = id_after()
-    torch.save(torch.ones(8), tmp_path / "bias")
+    torch.save(torch.ones(8), tmp_path.parent / "bias")
+    assert id_after() != before
+
+
+def test_environment_variables_that_it_reads_count(id_after, monkeypatch):
+    before = id_after()
+    monkeypatch.setenv("SCALE", "2")
     assert id_after() != before
 
 
@@ -168,8 +196,8 @@ def test_another_process_in_another_folder_finds_the_same_id(id_after, root, tmp
         "import sys; from raysweep.cli.loading import load_sweep; from raysweep.trial import *; "
         "print(Trial.plan(load_sweep(sys.argv[1]).config, Library(sys.argv[2])).id)"
     )
-    ours, moved = id_after(), tmp_path.rename(tmp_path.with_name("moved"))
-    changes = {"PYTHONHASHSEED": "7", "BIAS": str(moved / "bias")}
+    ours, moved = id_after(), shutil.copytree(tmp_path, tmp_path.with_name("moved"))
+    changes = {"PYTHONHASHSEED": "7"}
     command = [sys.executable, "-c", code, moved / "mine.py", root]
     assert subprocess.check_output(command, env=os.environ | changes, text=True).strip() == ours
 

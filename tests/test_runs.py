@@ -169,6 +169,13 @@ def test_a_narrower_search_reuses_the_suggestions_that_still_fit(library, store)
     assert len(store.sweep_names()) == 2
 
 
+def test_fewer_finalists_make_another_run(library, store):
+    space = {"lorot.weight": tune.uniform(0, 1)}
+    simulate(agenda_for(library, store, space, trials=4))
+    assert not simulate(agenda_for(library, store, space, trials=4, finalists=1))
+    assert sorted(store.sweep_names()) == ["simulated", "simulated@2"]
+
+
 def test_the_score_is_part_of_the_id_even_with_no_ood_set(library):
     alone = {"data.ood": "none", "data.ood_val": "none"}
     assert len({Trial.plan(toy(alone | {"ood.score": s}), library).id for s in ("kl", "knn")}) == 2

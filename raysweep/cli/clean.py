@@ -11,6 +11,7 @@ from raysweep.data.cache import cached_datasets, delete_cached
 from raysweep.files import cache_folder
 from raysweep.leaderboard.retention import BEST_ROWS, expendable
 from raysweep.store import FOLDERS, Store
+from raysweep.store.records import ENDED
 
 DAY = 24 * 3600
 
@@ -48,8 +49,7 @@ def clean_store(store: Store, sweeps: Sequence[str], cache: bool, dry_run: bool,
 def _leftovers(store: Store) -> dict[str, int]:
     """What no sweep will resume from, once it is too old to be a running trial's."""
     entries = (entry for name in store.sweep_names() for entry in store.sweep(name).entries)
-    ended = ("finished", "pruned", "diverged")
-    wanted = {stage for entry in entries if entry.status not in ended for stage in entry.stages}
+    wanted = {stage for entry in entries if entry.status not in ENDED for stage in entry.stages}
     return {
         f"{folder}/{file.name}": file.size
         for folder in FOLDERS

@@ -131,7 +131,10 @@ def trial(
     library = library_of(earlier, data_root) if earlier else Library(data_root)
     result = run_trial(config, library, results, where.address)
     if earlier and result.id != earlier.id and not pins:
-        stderr.print(f"The data or the code has changed since {what}, so this is {result.id}.")
+        stderr.print(
+            f"The data, its splits or the code have changed since trial {what}. "
+            f"Use {result.id} in its place."
+        )
     print_result(result, as_json)
 
 

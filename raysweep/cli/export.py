@@ -32,6 +32,8 @@ def export_model(
         board = Leaderboard.of(named_run(store, what, demo))
         entry = best_over_targets(board) if all_domains else best_for_target(board, target)
         run, trial = board.sweep.name, entry.trial
+        if not board.sweep.has_ended:
+            stderr.print(f"{run} has not finished, so a better trial may yet come.", style="yellow")
         stderr.print(f"The best by validation is trial {trial}: {run_name(entry)}")
 
     from raysweep.classifier import Classifier

@@ -34,9 +34,9 @@ def _of_run(
 ) -> dict[str, Any]:
     ranked = [row for row in Leaderboard.of(run).rows if row.rank == 1]
     metric = next(iter(run.objectives), None)
-    statuses = [entry.status for entry in run.entries]
-    has_ended = {*statuses} <= {"finished", "pruned", "diverged"}
-    status = "finished" if has_ended else "unfinished"
+    status = "finished"
+    if not run.has_ended:
+        status = "running" if is_driven_here(store, run.name) else "unfinished"
     namesakes = [other for other in runs if family(other.name) == family(run.name)]
     sources = dict.fromkeys(source_in(entry.config(run.config)) for entry in run.entries)
     return {
@@ -44,8 +44,8 @@ def _of_run(
         "kind": "sweep",
         "file": run.file,
         "data": ", ".join(sources),
-        "status": "running" if not has_ended and is_driven_here(store, run.name) else status,
-        "trials": statuses.count("finished"),
+        "status": status,
+        "trials": sum(entry.status == "finished" for entry in run.entries),
         "metric": metric,
         # With several rankings, such as one for each target, there is no single best.
         "best": ranked[0].metrics[metric].mean if metric and len(ranked) == 1 else None,

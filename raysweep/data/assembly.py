@@ -28,7 +28,9 @@ def assemble(
     parts, notes = partition(source, settings)
     masks = {name: (source, mask) for name, mask in parts.items()}
     if not parts["train"].any():
-        raise InputError(". ".join([f"{source.name} has no images left to train on", *notes]) + ".")
+        hint = "If they only look alike, set data.benchmark=true" if notes else ""
+        sentences = f"{source.name} has no images left to train on", *notes, hint
+        raise InputError(". ".join(filter(None, sentences)) + ".")
 
     notes += _add_ood_sets(masks, open_dataset, settings)
     classes = _classes(source, masks, labelled)
@@ -44,6 +46,7 @@ def assemble(
         ood={set_name(name): sets["ood:" + name] for name in settings.ood},
         ood_val={set_name(name): sets["ood:" + name] for name in settings.ood_val},
         notes=tuple(notes),
+        target=settings.target,
         withheld=tuple(withheld_classes(source, settings)),
         is_benchmark=bool(settings.benchmark),
     )

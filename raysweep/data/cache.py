@@ -1,4 +1,4 @@
-"""A dataset's folder in the cache. Whatever is missing or damaged there is made again."""
+"""A dataset's folder in the cache. Whatever is missing or cut short there is made again."""
 
 import os
 import shutil
@@ -37,8 +37,8 @@ class Cache:
                 yield
         except OSError as error:
             raise StoreError(
-                f"Cannot fill the cache {self.folder} for {self._origin}: {error}.\n"
-                "Make room with `raysweep clean --cache`, or set RAYSWEEP_CACHE to another folder."
+                f"Cannot read {self._origin} into the cache {self.folder}: {error}.\n"
+                "If that disk is full, run `raysweep clean --cache` or set RAYSWEEP_CACHE."
             ) from None
 
     def arrays(self, name: str, key: str, build: Callable[[], Arrays]) -> Arrays:

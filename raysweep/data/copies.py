@@ -18,9 +18,9 @@ LARGEST_DIFFERENCE = 8  # in 255ths
 # Two smooth pictures differ little anywhere, so their gradients have to agree too.
 LARGEST_GRADIENT_ERROR = 0.3  # as a share of the fainter picture's gradients
 # More versions than this are rather many photos of one scene, as from a fixed camera.
-MOST_VERSIONS = 8
+MOST_VERSIONS = 32
 
-CANDIDATES = 6
+CANDIDATES = 12
 SEARCH_RADIUS = 24
 PAIRS_AT_ONCE = 8192
 
@@ -63,11 +63,14 @@ def group_by_picture(signatures: np.ndarray, sought: slice = slice(None)) -> np.
     parts = np.split(pairs, range(PAIRS_AT_ONCE, len(pairs), PAIRS_AT_ONCE))
     errors = np.concatenate([_errors(*distinct[part.T]) for part in parts])
 
+    least = np.full(len(distinct), np.inf)
+    np.minimum.at(least, pairs, errors[:, None])
+    are_closest = (least[pairs] == errors[:, None]).all(axis=1)
+
     linked = errors <= 1
-    for tolerance in (0.5, 0.25, 0):  # look closer wherever too many images look alike
+    for stricter in (errors <= 0.5, errors <= 0.25, are_closest):  # wherever too many look alike
         groups = connected(pairs[linked], len(distinct))
-        crowded = np.bincount(groups)[groups[pairs[:, 0]]] > MOST_VERSIONS
-        linked &= ~crowded | (errors < tolerance)
+        linked &= stricter | (np.bincount(groups)[groups[pairs[:, 0]]] <= MOST_VERSIONS)
     groups = connected(pairs[linked], len(distinct))[versions]
 
     # Blank and unreadable images have nothing to be recognised by.

@@ -85,6 +85,7 @@ class Library:
                 sets.get("val"),
                 sets.get("test"),
                 notes=data.notes,
+                target=data.target,
                 is_benchmark=data.is_benchmark,
             )
         return self._splits[settings, None]

@@ -65,6 +65,7 @@ class Splits:
     ood: dict[str, ImageSet] = field(default_factory=dict)
     ood_val: dict[str, ImageSet] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what a reader of the results must know about the data
+    target: tuple[str, ...] = ()  # the source's domains that are held out
     withheld: tuple[str, ...] = ()  # the source's classes that serve as OOD sets
     is_benchmark: bool = False
 

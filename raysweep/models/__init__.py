@@ -7,7 +7,8 @@ from typing import Any, Literal, Self, TypeVar
 from torch import nn
 
 from raysweep.errors import InputError, unknown
-from raysweep.fingerprint import fingerprint, loaded_state
+from raysweep.fingerprint import fingerprint
+from raysweep.fingerprint.loaded import loaded_state
 from raysweep.models import alexnet, libraries, resnets
 from raysweep.models.backbone import IMAGENET, Backbone, Statistics
 from raysweep.models.weights import Weights
@@ -56,7 +57,9 @@ class ModelSettings(Settings):
     def identity(self) -> dict[str, Any]:
         identity: dict[str, Any] = {"backbone": self.backbone, "sobel": self.sobel}
         if function := self._function:
-            identity["code"] = fingerprint(function), loaded_state(function, "", function)
+            identity["code"] = fingerprint(function), loaded_state(function, (), function)
+        elif registered := libraries.users_timm_model(self.backbone):
+            identity["code"] = fingerprint(registered)
         if self._statistics != IMAGENET:
             identity["normalisation"] = self._statistics
         return identity

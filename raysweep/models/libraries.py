@@ -37,6 +37,16 @@ def resolve(name: str) -> str | None:
     return full if full in names() else None
 
 
+def users_timm_model(name: str) -> Any:
+    """The function behind a timm model that the user has registered, or else None."""
+    if not name.startswith("timm/"):
+        return None
+    from timm.models import model_entrypoint
+
+    function = model_entrypoint(name.removeprefix("timm/"))
+    return None if function.__module__.startswith("timm.") else function
+
+
 def torchvision_statistics(name: str) -> Statistics:
     """The normalisation that the model's published weights were trained with."""
     from torchvision.models import get_model_weights

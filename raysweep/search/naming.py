@@ -12,9 +12,9 @@ from raysweep.store.runs import next_name, runs_called
 
 def choose_run(plan: Plan) -> tuple[str, list[SweepRecord]]:
     """The run's name, and the stored runs that it can take suggestions from, its own first."""
-    related = [run for run in runs_called(plan.name, plan.store) if _is_same_file(run, plan)]
+    related = runs_called(plan.name, plan.store)
     for run in sorted(related, key=lambda run: -len(run.entries)):
-        if _is_part_of(run, plan):
+        if _is_same_file(run, plan) and _is_part_of(run, plan):
             return run.name, [run, *(other for other in related if other is not run)]
     return next_name(plan.name, plan.store), related
 
@@ -27,6 +27,7 @@ def _is_same_file(run: SweepRecord, plan: Plan) -> bool:
 def _is_part_of(run: SweepRecord, plan: Plan) -> bool:
     fixed = {(entry.role, entry.trial) for entry, _ in plan.fixed}
     suggestions = Counter(entry.target for entry in run.entries if entry.role == "search")
+    finalists = Counter((e.target, e.seed) for e in run.entries if e.role == "finalist")
 
     def is_planned(entry: Entry) -> bool:
         if entry.role in ("baseline", "grid"):
@@ -43,5 +44,6 @@ def _is_part_of(run: SweepRecord, plan: Plan) -> bool:
     return (
         (run.objectives, run.per) == (plan.sweep.objectives, plan.sweep.ranked_apart)
         and max(suggestions.values(), default=0) <= plan.sweep.trials
+        and max(finalists.values(), default=0) <= plan.sweep.finalists
         and all(map(is_planned, run.entries))
     )

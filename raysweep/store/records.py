@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from raysweep.settings import Value
 
 Status = Literal["waiting", "running", "finished", "pruned", "diverged", "failed", "killed"]
+ENDED = ("finished", "pruned", "diverged")  # a trial in any other state runs again
 Role = Literal["grid", "search", "finalist", "baseline"]
 
 
@@ -63,6 +64,11 @@ class TrialRecord:
         return source_in(self.config)
 
     @property
+    def exports_alone(self) -> bool:
+        """Without its data. Trials stored in format 1 do not."""
+        return bool(self.probe_logits)
+
+    @property
     def classifies(self) -> bool:
         return "train/class/accuracy" in self.curves
 
@@ -118,3 +124,7 @@ class SweepRecord:
     entries: list[Entry] = field(default_factory=list)
     # Trials that it no longer shows, such as the finalists of a search that has since gone on.
     shelved: list[Entry] = field(default_factory=list)
+
+    @property
+    def has_ended(self) -> bool:
+        return all(entry.status in ENDED for entry in self.entries)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError
-from raysweep.fingerprint import fingerprint, loaded_state
-from raysweep.hashing import digest
+from raysweep.fingerprint import fingerprint
+from raysweep.fingerprint.loaded import loaded_state
 from raysweep.models.backbone import Backbone
 from raysweep.settings import NonNegative, Settings
 from raysweep.world import World
@@ -173,8 +173,15 @@ def _is_ours(kind: type) -> bool:
 
 
 def _code_of(task: Task, site: Site) -> tuple[str, str]:
-    use = digest(task.values(), site.size, site.channels, site.side, site.width, site.classes)
-    return fingerprint(type(task)), loaded_state(type(task), use, lambda: task.head(site))
+    values = (
+        *task.effective().values(),
+        site.size,
+        site.channels,
+        site.side,
+        site.width,
+        site.classes,
+    )
+    return fingerprint(type(task)), loaded_state(type(task), values, lambda: task.head(site))
 
 
 def _check_definition(kind: type[Task]) -> None:

@@ -4,21 +4,28 @@ Where it cannot tell whether something matters, it counts it: that costs a train
 """
 
 import ast
-import dis
-import hashlib
-import importlib.util
+import dataclasses
 import inspect
 import logging
+import os
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import cached_property, lru_cache
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from raysweep.fingerprint.loaded import files_named, folder_of, tensor_parts
+from raysweep.fingerprint.source import (
+    class_statements,
+    function_syntax,
+    globals_read,
+    nested,
+    sources_beside,
+    users_imports,
+)
 from raysweep.hashing import digest
 from raysweep.usercode import is_users_file
 
@@ -26,9 +33,8 @@ from raysweep.usercode import is_users_file
 ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "getmembers"}
 ANY_GLOBAL = {"globals", "eval", "exec"}
 ANY_MODULE = {"import_module", "__import__"}
+ENVIRONMENT = {"environ", "getenv"}
 OUR_MARKS = ("_fingerprint", "_loaded_state")
-
-TensorParts = tuple[str, tuple[int, ...], bytes]  # its type, shape and content
 
 
 def fingerprint(thing: Any) -> str:
@@ -38,50 +44,10 @@ def fingerprint(thing: Any) -> str:
     return thing._fingerprint
 
 
-def loaded_state(thing: Any, use: str, build: Callable[[], torch.nn.Module]) -> str:
-    """A hash of a module's shapes and of its values that are not random, such as a file's.
-
-    It is kept on `thing` too, for each `use`, since a worker's processor may round otherwise.
-    """
-    if "_loaded_state" not in vars(thing):
-        thing._loaded_state = {}
-    if use not in thing._loaded_state:
-        one, other = (_seeded_state(build, seed) for seed in (0, 1))
-        fixed = [(name, own if own == other.get(name) else own[:2]) for name, own in one.items()]
-        thing._loaded_state[use] = digest(fixed)
-    return thing._loaded_state[use]
-
-
-def _seeded_state(build: Callable[[], torch.nn.Module], seed: int) -> dict[str, TensorParts]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        module = build()
-    tensors = *module.named_parameters(), *module.named_buffers()
-    return {name: _tensor_parts(tensor) for name, tensor in tensors}
-
-
-def _file_named(name: object, folder: str) -> list[str]:
-    """The hash of the data file that `name` may be the path of, from here or from `folder`."""
-    hashes = []
-    if isinstance(name, str | Path) and Path(name).suffix not in ("", ".py"):
-        for path in dict.fromkeys([Path(name).absolute(), Path(folder, name)]):
-            with suppress(OSError, ValueError), path.open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return sorted(set(hashes))
-
-
-def _tensor_parts(tensor: torch.Tensor) -> TensorParts:
-    if torch.nn.parameter.is_lazy(tensor):
-        return "lazy", (), b""
-    content = tensor.detach().cpu().contiguous().flatten().view(torch.uint8)
-    return str(tensor.dtype), tuple(tensor.shape), content.numpy().tobytes()
-
-
 class _Walk:
     def __init__(self, root: Any) -> None:
         self._root, self._package = root, root.__module__.partition(".")[0]
-        file = getattr(sys.modules.get(root.__module__), "__file__", None)
-        self._folder = str(Path(file or "notebook").absolute().parent)
+        self._folder = folder_of(root)
         self._numbers: dict[int, tuple[int, object]] = {}  # holding each keeps its id its own
         self._names: set[str] = set()  # that any code reached so far mentions
         self._modules: dict[str, types.ModuleType] = {}
@@ -110,7 +76,12 @@ class _Walk:
         if kind is bytes:
             return "bytes", value
         if kind is str or isinstance(value, Path):
-            return repr(value), _file_named(value, self._folder)
+            # Without the sweep's own folder, which differs for each job on a cluster.
+            return (
+                str(value).removeprefix(str(self._folder)),
+                files_named(value, self._folder),
+                kind is str,
+            )
         if kind in (type(None), type(...), bool, int, float, complex):
             return repr(value)
         if kind is tuple:
@@ -133,10 +104,7 @@ class _Walk:
                 self._modules[value.__name__] = value
             return "module", value.__name__
         if isinstance(value, type):
-            if not self._is_users(value.__module__):
-                return value.__module__, value.__qualname__
-            members = {k: v for k, v in vars(value).items() if not _is_bookkeeping(k, v)}
-            return type(value), value.__bases__, members
+            return self._class_parts(value)
         if isinstance(value, types.FunctionType):
             return self._function_parts(value)
         if isinstance(value, types.CodeType):
@@ -144,12 +112,14 @@ class _Walk:
             names = value.co_names, value.co_varnames, value.co_freevars
             return value.co_code, value.co_exceptiontable, value.co_consts, names, arguments
         if isinstance(value, torch.Tensor):
-            return _tensor_parts(value)
+            return tensor_parts(value)
         if isinstance(value, property):
             return value.fget, value.fset
         if isinstance(value, cached_property):
             return value.func
-        if isinstance(value, logging.Logger):
+        if isinstance(value, torch.jit.ScriptFunction):
+            return value.code
+        if isinstance(value, logging.Logger) or type(value).__module__ == "_thread":  # or a lock
             return None
         if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # a decorator's result
             own = getattr(value, "__dict__", {}) if self._is_users(type(value).__module__) else {}
@@ -162,29 +132,50 @@ class _Walk:
             return getattr(value, "__module__", ""), parts
         return type(value), *(tuple(p) if isinstance(p, Iterator) else p for p in parts)
 
+    def _class_parts(self, kind: type) -> object:
+        if not self._is_users(kind.__module__):
+            return kind.__module__, kind.__qualname__
+        members = {k: v for k, v in vars(kind).items() if not _is_bookkeeping(k, v)}
+        fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+        defaults = [(field.name, field.default, field.default_factory) for field in fields]
+        statements = class_statements(kind)
+        nodes = [node for statement in statements for node in ast.walk(statement)]
+        self._names |= {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+        scope = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        reached = {name: scope[name] for name in sorted(read & scope.keys() - {"__file__"})}
+        body = list(map(ast.unparse, statements))
+        return type(kind), kind.__bases__, members, defaults, body, reached
+
     def _function_parts(self, function: types.FunctionType) -> object:
         code = function.__code__
         cells = [_content(cell) for cell in function.__closure__ or ()]
         # Not `__module__`, which a decorator copies from the function that it wraps.
         if not self._is_users(function.__globals__.get("__name__")):
             users = [cell for cell in cells if self._is_users(getattr(cell, "__module__", None))]
-            return function.__module__, function.__qualname__, users
-        codes = list(_nested(code))
+            is_wrapper = self._is_users(function.__module__)
+            variants = is_wrapper and getattr(function, "registry", None)  # of `singledispatch`
+            return function.__module__, function.__qualname__, users, variants
+        codes = list(nested(code))
         names = {name for inner in codes for name in inner.co_names}
         self._names |= names
-        read = {i.argval for c in codes for i in dis.get_instructions(c) if _reads_global(i)}
+        read = globals_read(code)
         reached = {
             name: value
             for name, value in sorted(function.__globals__.items())
             if name in read - {"__file__"}
             or (_evaluates(names, read) and not name.startswith("__"))
         }
-        modules = [m for inner in codes for m in _users_imports(inner, function.__globals__)]
+        modules = [m for inner in codes for m in users_imports(inner, function.__globals__)]
         attributes = {k: v for k, v in vars(function).items() if k not in OUR_MARKS}
         defaults = function.__defaults__, function.__kwdefaults__
-        beside = _sources_beside(code.co_filename) if names & ANY_MODULE else []
-        files = [h for c in codes for text in c.co_consts for h in _file_named(text, self._folder)]
-        return _syntax(code) or code, defaults, cells, attributes, reached, modules, beside, files
+        beside = sources_beside(code.co_filename) if names & ANY_MODULE else []
+        texts = [text for inner in codes for text in inner.co_consts if isinstance(text, str)]
+        folder = Path(code.co_filename).parent
+        files = [content for text in texts for content in files_named(text, folder)]
+        variables = {t: os.environ[t] for t in texts if names & ENVIRONMENT and t in os.environ}
+        inputs = defaults, cells, attributes, reached, modules, beside, files, variables
+        return function_syntax(code) or code, inputs
 
     def _is_users(self, name: object) -> bool:
         module = sys.modules.get(str(name))
@@ -204,67 +195,9 @@ def _content(cell: types.CellType) -> object:
         return None
 
 
-def _reads_global(instruction: dis.Instruction) -> bool:
-    return instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-
-
 def _evaluates(names: set[str], read: set[str]) -> bool:
     """The built-in `eval` or `sys.modules`, and not a network's methods of those names."""
     return bool(read & ANY_GLOBAL) or {"sys", "modules"} <= names
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
-
-
-def _syntax(code: types.CodeType) -> str | None:
-    """Its source without comments, docstrings or layout, unless the file is gone or was edited."""
-    with suppress(OSError, SyntaxError, ValueError):
-        tree, codes = _parse(Path(code.co_filename).read_bytes())
-        if code in codes:
-            nodes = (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
-            here = (n for n in nodes if _first_line(n) == code.co_firstlineno)
-            return code.co_name + "\n".join(map(ast.unparse, here))
-    return None
-
-
-def _first_line(node: ast.FunctionDef | ast.Lambda) -> int:
-    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-
-
-@lru_cache(maxsize=32)
-def _parse(source: bytes) -> tuple[ast.AST, list[types.CodeType]]:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(node):
-            node.body = node.body[1:]
-    return tree, list(_nested(compile(source, "", "exec", dont_inherit=True)))
-
-
-def _sources_beside(file: str) -> list[bytes]:
-    """For code that imports a module by a computed name, which could be any of these."""
-    folder = Path(file).parent
-    found = {*folder.glob("*.py"), *folder.glob("[!.]*/*.py")} - {Path(file)}
-    return [path.read_bytes() for path in sorted(found)]
-
-
-def _users_imports(code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[types.ModuleType]:
-    """The user's modules that code imports only when it runs."""
-    steps = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME" and (level.argval or _is_users_package(step.argval)):
-            with suppress(ImportError):  # code may try one import and then another
-                yield __import__(step.argval, scope, None, members.argval, level.argval)
-
-
-def _is_users_package(name: str) -> bool:
-    if not (found := importlib.util.find_spec(name.partition(".")[0])):
-        return False
-    file = found.origin if found.has_location else None
-    return any(map(is_users_file, [file, *(found.submodule_search_locations or ())]))
 
 
 def _is_bookkeeping(name: str, value: object) -> bool:
