@@ -10,7 +10,6 @@ REVISION = 1
 SIDE = 16
 GREYS = SIDE * SIDE
 SIGNATURE_BYTES = GREYS + 2 * 2 * 3
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 BLUR = 0.8  # in thumbnail pixels; it hides the differences between resampling filters
 # Encoding adds faint noise everywhere, while two pictures that look alike differ much somewhere.
@@ -49,9 +48,18 @@ class ImageHashes:
 
 def signatures_of(thumbnails: np.ndarray) -> np.ndarray:
     """From RGB thumbnails [N, SIDE, SIDE, 3]: the grey levels, then each quarter's colour."""
-    greys = (thumbnails @ LUMA).reshape(-1, GREYS)
-    colours = thumbnails.reshape(-1, 2, SIDE // 2, 2, SIDE // 2, 3).mean(axis=(2, 4))
-    return np.hstack([greys, colours.reshape(-1, 12)]).round().astype(np.uint8)
+    # In whole numbers, so that every machine finds the same.
+    red, green, blue = planes = thumbnails.transpose(3, 0, 1, 2).astype(np.uint16, order="C")
+    greys = (77 * red + 150 * green + 29 * blue + 128) >> 8
+    colours = (_block_means(plane, 2) for plane in planes)
+    return np.hstack([greys.reshape(-1, GREYS), *colours]).astype(np.uint8)
+
+
+def _block_means(images: np.ndarray, blocks: int) -> np.ndarray:
+    """[N, blocks * blocks], from [N, SIDE, SIDE]."""
+    side = SIDE // blocks
+    rows = images.reshape(-1, blocks, side, SIDE).sum(axis=2, dtype=np.uint16)
+    return rows.reshape(-1, blocks * blocks, side).sum(axis=2) / side**2
 
 
 def group_by_picture(signatures: np.ndarray, sought: slice = slice(None)) -> np.ndarray:
@@ -91,10 +99,10 @@ def _candidates(signatures: np.ndarray, sought: np.ndarray) -> np.ndarray:
     """Pairs [P, 2] of images that are near each other at 4×4 pixels."""
     from scipy.spatial import KDTree
 
-    blocks = signatures[:, :GREYS].reshape(-1, 4, SIDE // 4, 4, SIDE // 4)
-    coarse = blocks.mean(axis=(2, 4)).reshape(-1, 16)
-    _, near = KDTree(coarse).query(
-        coarse[sought], CANDIDATES, eps=1, distance_upper_bound=SEARCH_RADIUS, workers=-1
+    coarse = _block_means(signatures[:, :GREYS], 4)
+    # With `eps` the search is sure to cover a third of its radius, where nearly all copies are.
+    _, near = KDTree(coarse, leafsize=32).query(
+        coarse[sought], CANDIDATES, eps=2, distance_upper_bound=SEARCH_RADIUS, workers=-1
     )
     pairs = np.stack([sought.repeat(CANDIDATES), near.ravel()], axis=1)
     return pairs[(pairs[:, 1] < len(signatures)) & (pairs[:, 0] != pairs[:, 1])]
