@@ -101,6 +101,7 @@ def test_a_few_images_are_overfitted(real_data, tmp_path, store, objective, metr
         "train.epochs": 200,
         "train.warmup": 0.1,
         "train.lr_drops": 0.85,
+        "data.benchmark": True,  # so that it may train on its test images
     }
     unfrozen = {
         "train.frozen": "none",

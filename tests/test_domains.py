@@ -129,10 +129,10 @@ def test_a_grid_has_a_column_per_domain_and_a_row_selected_per_target(library, s
     space = {"lorot.weight": tune.grid_search([0.1, 0.5, 0.9])}
     simulate(agenda_for(library, store, space, SITES, seeds=2), by_target)
     table = tabulate(Leaderboard.of(store.sweep()))
-    assert table.header[-5:-1] == [f"domain/{d}/accuracy" for d in ("east", "north", "west")] + [
+    assert table.header[-4:] == [f"domain/{d}/accuracy" for d in ("east", "north", "west")] + [
         "test/accuracy"
     ]
-    assert [(line[1], line[-2]) for line in table.cells[:2]] == [
+    assert [(line[1], line[-1]) for line in table.cells[:2]] == [
         ("selected", "100.0 ±0.0"),
         ("grid", "86.7 ±0.0"),
     ]

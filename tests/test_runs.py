@@ -37,7 +37,9 @@ def names(cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("change", ["data.source=others", "train.epochs=1"])
-def test_a_rerun_with_other_data_or_settings_harms_no_earlier_run(cli, store, tmp_path, change):
+def test_a_rerun_with_other_data_or_settings_harms_no_earlier_run(
+    cli, store, tmp_path, monkeypatch, change
+):
     cli(file := write_sweep(tmp_path, GRID, SMALL + ", keep=1"))
     first, weights = json_of(cli, "leaderboard"), set(store.weight_sizes())
     second = cli(file, "--set", change)
@@ -48,6 +50,9 @@ def test_a_rerun_with_other_data_or_settings_harms_no_earlier_run(cli, store, tm
     cli("export", "mine@1", "--out", tmp_path / "model")
     assert exported(tmp_path / "model")["trial"] in first[0]["trials"]
 
+    with monkeypatch.context() as one_core:
+        one_core.setattr("joblib.cpu_count", lambda: 1)
+        assert "needs 2 workers" in cli(file, "--set=workers=2", code=2).err
     assert "0 to run" in cli(file).err and names(cli) == ["mine@1", "mine@2"]
     assert json_of(cli, "leaderboard", "mine") == first
 

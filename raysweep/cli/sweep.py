@@ -1,7 +1,8 @@
 """The sweep command: the plan first, then live progress, and the leaderboard last."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import typer
@@ -9,6 +10,7 @@ import typer
 from raysweep.cli.display import SweepDisplay, print_plan
 from raysweep.cli.output import print_leaderboard
 from raysweep.console import JOB_VARIABLE, stderr
+from raysweep.errors import InputError
 from raysweep.provenance import code_version
 from raysweep.search.agenda import Agenda
 from raysweep.search.connection import private_ray, send_users_code
@@ -42,6 +44,8 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
                 mirror = stack.enter_context(Mirror(store, name, sole_writer=True))
                 agenda.watchers.append(partial(_mirror, mirror, agenda.record))
                 agenda.load()
+                if name not in store.sweep_names():
+                    stack.enter_context(_forgotten_if_refused(agenda))
                 store.save_sweep(agenda.record)
         forecast = Forecast.of(agenda)
         devices = stack.enter_context(joined_cluster(address)) if address else Devices.here()
@@ -73,6 +77,18 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
         stderr.print("Once that is mended, the same command goes on from here.")
         raise typer.Exit(1)
     stderr.print(f"Results are in {store}. Browse them with `raysweep ui`.")
+
+
+@contextmanager
+def _forgotten_if_refused(agenda: Agenda) -> Iterator[None]:
+    """A new run that cannot start must not become the latest of its name."""
+    before = [entry.status for entry in agenda.record.entries]
+    try:
+        yield
+    except InputError:
+        if [entry.status for entry in agenda.record.entries] == before:
+            agenda.store.delete_sweep(agenda.record.name)
+        raise
 
 
 def _mirror(

@@ -208,7 +208,7 @@ class Store:
         """The named sweep, or the latest."""
         if name is None and not (name := next(iter(self.sweep_names()), None)):
             raise InputError(f"There are no sweeps in {self}. Run one, or pass --store.")
-        if not (fields := self._load(f"sweeps/{quote(name, safe='')}.json")):
+        if not (fields := self._load(_sweep_file(name))):
             raise unknown(f"sweep in {self},", name, self.sweep_names())
         for key in ("entries", "shelved"):
             fields[key] = [Entry(**entry) for entry in fields[key]]
@@ -216,7 +216,10 @@ class Store:
 
     def save_sweep(self, record: SweepRecord) -> None:
         record.updated = time.time()
-        self._save(f"sweeps/{quote(record.name, safe='')}.json", record)
+        self._save(_sweep_file(record.name), record)
+
+    def delete_sweep(self, name: str) -> None:
+        self._delete(_sweep_file(name))
 
     def _times(self, folder: str) -> dict[str, float]:
         files = sorted(self._list(folder), key=lambda file: -file.changed)
@@ -275,6 +278,10 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     if str(fields.get("config", {}).get("model.backbone")).endswith("efficientnet_v2_l"):
         fields["config"]["model.normalisation"] = "imagenet"
     return fields
+
+
+def _sweep_file(name: str) -> str:
+    return f"sweeps/{quote(name, safe='')}.json"
 
 
 def _detector_file(record: TrialRecord) -> str:

@@ -72,15 +72,16 @@ def main(data):
     unshared = raysweep("mine/wide.py", *SMALL, "--store", "/mnt/runs", code=2)
     assert "On 10.77.0.3: the store /mnt/runs is not shared" in unshared.stderr
 
-    endless = command("mine/wide.py", *SMALL, "--set=train.epochs=1000000")
+    endless = command("mine/wide.py", *SMALL, "--set=train.epochs=1000000", "--name=endless")
     with started(endless) as laptop:
-        wait_for(lambda: store.sweep("wide").entries[0].status == "running")
+        wait_for(lambda: "endless" in store.sweep_names())
+        wait_for(lambda: store.sweep("endless").entries[0].status == "running")
         os.killpg(laptop.pid, signal.SIGKILL)  # the lid closes
     with started(endless) as laptop:
         assert any("Reattaching" in line for line in laptop.stderr)
-        raysweep("stop", "wide")
+        raysweep("stop", "endless")
         assert laptop.wait(60) != 0
-    assert store.sweep("wide").entries[0].status == "killed"
+    assert store.sweep("endless").entries[0].status == "killed"
 
     on_head = ray(
         "exec",
