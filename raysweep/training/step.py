@@ -124,7 +124,9 @@ class Step:
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        # The saved groups hold options that suit only the device that saved them.
+        own_groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict(state["optimizer"] | {"param_groups": own_groups})
         for group in self.optimizer.param_groups:
             group["lr"] = self.lr
         self._names = state["names"]

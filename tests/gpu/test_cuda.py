@@ -1,13 +1,21 @@
 """Needs a CUDA device, and only the core's dependencies."""
 
+import math
+from typing import get_args
+
 import pytest
 import torch
 
+from raysweep import recipes
+from raysweep.classifier import Classifier
+from raysweep.evaluation.scores import Score
+from raysweep.recipes.demo import shrink
+from raysweep.report.export import export
 from raysweep.store import Store
 from raysweep.training.packing import width_for
 from raysweep.trial import Trial
 from raysweep.world import World
-from tests.support import run_packed, toy, weights, with_dropout
+from tests.support import CPU, run, run_packed, toy, weights, with_dropout
 from tests.test_training import EVERY_TASK
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -63,3 +71,59 @@ def test_packing_changes_no_result(library, store, tmp_path, monkeypatch, graph)
 def test_tiny_trials_are_measured_to_share_a_gpu(library):
     (stage,) = Trial.plan(toy({"train.pack": "auto", "train.cuda_graph": True}), library).stages
     assert width_for(stage, World()) > 1
+
+
+@pytest.mark.parametrize("name", sorted(recipes.RECIPES))
+def test_every_recipe_runs(library, store, name):
+    config = shrink(recipes.RECIPES[name]())
+    config = config.set({"train.epochs": 1, "pretrain.epochs": 1, "data.limit": 64})
+    if "deepcluster" in config.pretrain.tasks:
+        pytest.importorskip("faiss")
+    if config.recipe == "coco":
+        pytest.importorskip("pycocotools")
+    if targets := config.targets(library)[1:]:
+        config = config.set({"data.target": targets[0]})
+    metrics = run_on_gpu(config, library, store).metrics
+    assert metrics and all(map(math.isfinite, metrics.values()))
+
+
+@pytest.mark.parametrize("score", get_args(Score))
+def test_a_cpu_and_an_export_give_the_figures_of_the_gpu(library, store, tmp_path, score):
+    if score == "knn":
+        pytest.importorskip("faiss")
+    changes = {"ood.score": score, "train.tasks": "rotation", "model.backbone": "resnet32"}
+    config = toy(changes | {"train.precision": "auto", "train.epochs": 4})
+    on_gpu, trial = run_on_gpu(config, library, store), Trial.plan(config, library)
+    export(Classifier.of(on_gpu, store, None, None), tmp_path)
+    list(trial.run_stage(0, store, CPU))  # the weights are stored, so this only evaluates
+    on_cpu = store.result(trial.id)
+    assert on_gpu.probe_logits == pytest.approx(on_cpu.probe_logits, rel=1e-4, abs=1e-5)
+    assert on_gpu.threshold == pytest.approx(on_cpu.threshold, rel=1e-3)
+
+
+def stop_half_way(config, library, store, world):
+    reports = Trial.plan(config, library).run_stage(0, store, world)
+    next(report for report in reports if report.epochs_done > config.train.epochs / 2)
+    reports.close()
+    assert store.files.list("checkpoints")
+
+
+RESUMABLE = {"train.epochs": 6, "train.checkpoint_seconds": 0, "train.cuda_graph": True}
+
+
+def test_resuming_on_the_gpu_is_exact(library, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    config = with_dropout(toy(RESUMABLE))
+    whole = run_on_gpu(config, library, other := Store(tmp_path / "whole"))
+    stop_half_way(config, library, store, World())
+    resumed = run_on_gpu(config, library, store)
+    torch.testing.assert_close(weights(resumed, store), weights(whole, other), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("starts_on_gpu", [False, True])
+def test_a_checkpoint_moves_between_cpu_and_gpu(library, store, optimizer, starts_on_gpu):
+    config = toy(RESUMABLE | {"train.optimizer": optimizer, "train.epochs": 12})
+    stop_half_way(config, library, store, World() if starts_on_gpu else CPU)
+    losses = (run if starts_on_gpu else run_on_gpu)(config, library, store).curves["train/loss"]
+    assert len(losses) == 12 and losses[-1] < losses[0]
