@@ -22,6 +22,7 @@ from raysweep.store import Store
 from raysweep.store.lock import training_lock
 from raysweep.store.records import NO_HISTORY, StageRecord, Status, TrialRecord
 from raysweep.training.checkpoint import Curves
+from raysweep.training.hardware import without_tf32
 from raysweep.training.loop import Progress, train
 from raysweep.training.stage import Stage
 from raysweep.training.validation import after_epoch, own_metrics, validate, validation_names
@@ -121,7 +122,8 @@ class Trial:
             inference = stage.restore(_stored_weights(stage.id, store), world)
             trained = store.stage(stage.id)
             assert trained
-        record = self._evaluate(inference, trained, store)
+        with without_tf32():
+            record = self._evaluate(inference, trained, store)
         if world.is_chief:
             store.save_trial(record)
 
