@@ -12,7 +12,7 @@ from raysweep.data.settings import DataSettings
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, MissingWeights, unknown
 from raysweep.leaks import Pretraining, checked_pretraining, checked_weights
-from raysweep.models import weights
+from raysweep.models import hub, weights
 from raysweep.models.network import CLASSIFIER
 from raysweep.models.weights import Weights
 from raysweep.recipes import RECIPES
@@ -129,6 +129,13 @@ def _pretraining_data(config: Config) -> DataSettings:
 def _initial_weights(config: Config, library: Library, store: Store | None) -> Weights | None:
     if (name := config.model.weights) is None:
         return config.model.published_weights(config.data.size)
+    if "#" in name and not library.path(name).is_file():
+        name, _, choice = name.rpartition("#")
+        return _named_weights(name, library, store).choose(choice)
+    return _named_weights(name, library, store)
+
+
+def _named_weights(name: str, library: Library, store: Store | None) -> Weights:
     if (file := library.path(name)).is_file():
         parsed = weights.parse(name, content := file.read_bytes())
         if store and not parsed.history.images:
@@ -142,8 +149,9 @@ def _initial_weights(config: Config, library: Library, store: Store | None) -> W
             again = store.command_to_train(name if result else "ID_OF_ITS_TRIAL")
             raise InputError(f"{error} Train them again with: {again}") from None
         return _with_history(weights.parse(name, content), name, store)
+    hint = " Give a Hugging Face model as model.backbone." if name.startswith(hub.PREFIX) else ""
     raise InputError(
-        f"model.weights={name} is neither a file nor the id of a stored trial or stage."
+        f"model.weights={name} is neither a file nor the id of a stored trial or stage.{hint}"
     )
 
 

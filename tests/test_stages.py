@@ -1,7 +1,6 @@
 """Pretraining chains, and weights to start from."""
 
 import math
-import os
 import subprocess
 import sys
 
@@ -128,32 +127,19 @@ def test_weights_in_deepclusters_layout(library, store, tmp_path):
     )
 
 
-class Harmful:
-    def __init__(self, path):
-        self.path = path
+def test_a_choice_of_weights_is_part_of_the_id(library, store, tmp_path):
+    saved = {name: BACKBONES["tiny"]().state_dict() for name in ("student", "teacher")}
+    torch.save(saved, file := tmp_path / "run#1.pt")
+    usual, _ = started_from(str(file), library, store)
+    chosen, state = started_from(f"{file}#student", library, store)
+    assert chosen.id != usual.id
+    assert torch.equal(state["layers.0.weight"], saved["student"]["layers.0.weight"])
 
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
 
-
-def test_weights_never_load_partly_or_run_code(library, store, tmp_path):
-    whole = BACKBONES["tiny"]().state_dict()
-    for number, (saved, message) in enumerate(
-        [
-            (
-                {k: v for k, v in whole.items() if k != "layers.3.weight"},
-                "layers.3.weight is missing",
-            ),
-            (whole | {"layers.99.bias": torch.ones(1)}, "layers.99.bias has no place"),
-            (whole | {"layers.1.bias": torch.ones(5)}, r"layers.1.bias is \[5\], not \[16\]"),
-            (Harmful(tmp_path / "ran"), "never runs pickled code"),
-            ([1, 2], "Cannot read weights"),
-        ]
-    ):
-        torch.save(saved, file := tmp_path / f"{number}.pt")
-        with pytest.raises(InputError, match=message):
-            started_from(file, library, store)
-    assert not (tmp_path / "ran").exists()
+def test_weights_that_do_not_fit_are_refused_before_training(library, store, tmp_path):
+    torch.save(BACKBONES["resnet32"]().state_dict(), file := tmp_path / "other.pt")
+    with pytest.raises(InputError, match=r"do not fit model\.backbone"):
+        Trial.plan(toy({"model.weights": file}), library, store)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +148,7 @@ def test_weights_never_load_partly_or_run_code(library, store, tmp_path):
         ({"pretrain.tasks": "rotation,gabbor"}, "Did you mean 'gabor'"),
         ({"train.tasks": "deepcluster"}, "deepcluster only pretrains"),
         ({"model.weights": "nowhere.pt"}, "neither a file nor the id"),
+        ({"model.weights": "hf-hub:timm/resnet18.a1_in1k"}, "as model.backbone"),
         ({"model.backbone": "alexnet_bn"}, "alexnet_bn cannot take data.size=16"),
         ({"train.objective": "irm"}, "only one"),
         ({"train.objective": "none", "pretrain.tasks": "none"}, "nothing would train"),

@@ -6,10 +6,10 @@ from typing import Any, Literal, Self, TypeVar
 
 from torch import nn
 
-from raysweep.errors import InputError, unknown
+from raysweep.errors import InputError
 from raysweep.fingerprint import fingerprint
 from raysweep.fingerprint.loaded import loaded_state
-from raysweep.models import alexnet, libraries, resnets
+from raysweep.models import alexnet, hub, libraries, resnets
 from raysweep.models.backbone import IMAGENET, Backbone, Statistics
 from raysweep.models.weights import Weights
 from raysweep.settings import Settings, added
@@ -60,21 +60,22 @@ class ModelSettings(Settings):
             identity["code"] = fingerprint(function), loaded_state(function, (), function)
         elif registered := libraries.users_timm_model(self.backbone):
             identity["code"] = fingerprint(registered)
+        elif self.backbone.startswith(hub.PREFIX):  # its owner can change it
+            identity["config"] = hub.config(self.backbone)
         if self._statistics != IMAGENET:
             identity["normalisation"] = self._statistics
         return identity
 
     def check(self) -> None:
         if not self._is_built_here and not libraries.resolve(self.backbone):
-            raise unknown(
-                "backbone", self.backbone, [*BACKBONES, *USERS_BACKBONES, *libraries.names()]
-            )
+            raise libraries.unknown_backbone(self.backbone, [*BACKBONES, *USERS_BACKBONES])
         if self.backbone == "alexnet_bn_wide" and self.sobel is False:
             raise InputError("alexnet_bn_wide always has a Sobel stage. For colour use alexnet_bn.")
 
     def published_weights(self, size: int) -> Weights | None:
-        """A library's pretrained weights, if they are asked for or the name has timm's tag."""
-        wanted = "." in self.backbone if self.pretrained is None else self.pretrained
+        """A library's pretrained weights, if they are asked for or the name implies them."""
+        names_weights = "." in self.backbone or self.backbone.startswith(hub.PREFIX)
+        wanted = names_weights if self.pretrained is None else self.pretrained
         if wanted and not self._is_built_here and (name := libraries.resolve(self.backbone)):
             return libraries.pretrained_weights(name, size)
         return None

@@ -1,6 +1,7 @@
 """timm's and torchvision's models as backbones."""
 
 import os
+import re
 from functools import lru_cache
 from typing import Any
 from unittest.mock import patch
@@ -8,8 +9,8 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from raysweep.errors import InputError, MissingData
-from raysweep.models import weights
+from raysweep.errors import InputError, MissingData, unknown
+from raysweep.models import hub, weights
 from raysweep.models.backbone import IMAGENET, Backbone, Statistics
 
 TORCHVISION = "torchvision/"
@@ -24,9 +25,15 @@ def names() -> list[str]:
 
 
 def resolve(name: str) -> str | None:
-    """`timm/…` or `torchvision/…`, if either has the model. A bare name is timm's first."""
+    """`timm/…`, `torchvision/…` or `hf-hub:…`, if it exists. A bare name is timm's first."""
     import timm
 
+    if name.startswith(hub.PREFIX):
+        repository = name.removeprefix(hub.PREFIX)
+        if repository.removeprefix("timm/") in timm.list_pretrained():
+            return resolve(repository)
+        hub.config(name)
+        return name
     own = name.removeprefix("timm/")
     if not name.startswith(TORCHVISION) and timm.is_model(own):
         if "." in own and own not in timm.list_pretrained():
@@ -35,6 +42,16 @@ def resolve(name: str) -> str | None:
         return "timm/" + own
     full = TORCHVISION + name.removeprefix(TORCHVISION)
     return full if full in names() else None
+
+
+def unknown_backbone(name: str, others: list[str]) -> InputError:
+    is_repository = re.fullmatch(r"[\w-]+/[\w.-]+", name)
+    if is_repository and not name.startswith(("timm/", TORCHVISION)):
+        return InputError(
+            f"Unknown backbone {name!r}. {hub.timm_hint(name)} "
+            f"If the repository is in timm's format, write {hub.PREFIX}{name}."
+        )
+    return unknown("backbone", name, [*others, *names()])
 
 
 def users_timm_model(name: str) -> Any:
@@ -70,11 +87,14 @@ def pretrained_weights(name: str, size: int) -> weights.Weights:
             patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
             torch.random.fork_rng(devices=[]),
         ):
-            state = build(name, size, pretrained=True).state_dict()
+            if name.startswith(hub.PREFIX):
+                state = hub.state_dict(name)
+            else:
+                state = build(name, size, pretrained=True).state_dict()
     except Exception as error:  # each library and its downloader raise their own kinds
         raise MissingData(
             f"Could not get pretrained weights for {name} at data.size={size} "
-            f"({type(error).__name__}: {str(error).strip().splitlines()[0][:150]}).\n"
+            f"({weights.summary(error)}).\n"
             "Check the network, give a file as model.weights, or set model.pretrained=false."
         ) from None
     return weights.parse(name, weights.serialise(state))
@@ -86,8 +106,11 @@ class Timm(Backbone):
     def __init__(self, name: str, size: int, pretrained: bool) -> None:
         import timm
 
-        fixed = timm.get_pretrained_cfg(name)
-        sized: dict[str, Any] = {"img_size": size} if fixed and fixed.fixed_input_size else {}
+        if name.startswith(hub.PREFIX):
+            is_fixed = hub.config(name).fixed_input_size
+        else:
+            is_fixed = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+        sized: dict[str, Any] = {"img_size": size} if is_fixed else {}
         model: Any = timm.create_model(name, pretrained, num_classes=0, **sized)
         super().__init__(model, (model.pretrained_cfg["mean"], model.pretrained_cfg["std"]))
         self._channels_first = getattr(model, "output_fmt", "NCHW") == "NCHW"
