@@ -56,17 +56,18 @@ def timm_hint(repository: str) -> str:
     import timm
 
     owner, _, model = repository.partition("/")
-    # timm abbreviates the one, and often leaves the usual size unsaid.
+    # timm abbreviates the registers, and often leaves the usual size out.
     words = _words(model.replace("with-registers", "reg4")) - {"224"}
     names = [name for name in timm.list_pretrained() if words <= _words(name)]
     if not names:
         return "Look for timm's copy at https://huggingface.co/timm."
 
-    def rank(name: str) -> tuple[int, bool, bool]:
+    def rank(name: str) -> tuple[int, int, bool, bool]:
         architecture, _, tag = name.partition(".")
         is_owners = CREDITS.get(owner) in _words(tag)
         is_default = tag == getattr(timm.get_pretrained_cfg(architecture), "tag", None)
-        return len(_words(architecture) - words), not is_owners, not is_default
+        lacking, extra = _words(model) - _words(name), _words(architecture) - words
+        return len(lacking), len(extra), not is_owners, not is_default
 
     best = min(map(rank, names))
     closest = [name for name in names if rank(name) == best]
