@@ -19,6 +19,7 @@ class DataSettings(Settings):
     ood_val: tuple[str, ...] = ()
     size: Annotated[int, Rule(lambda side: 8 <= side <= 2048, "from 8 to 2048")] = 32
     fit: Fit = "crop"
+    bits: Annotated[int, Rule(lambda bits: 8 <= bits <= 16, "from 8 to 16")] | None = added(None)
     zoom: Annotated[float, Rule(lambda zoom: 1 <= zoom <= 2, "from 1 to 2")] = 1.0
     limit: Count | None = None
     imbalance: Annotated[float, Rule(lambda ratio: 0 < ratio <= 1, "above 0 and at most 1")] = 1.0
