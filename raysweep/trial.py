@@ -203,6 +203,7 @@ class Trial:
         ood = self.config.ood
         scorer = Scorer.fit(inference, self.data.train, [ood.score], ood)
         record.threshold = known_threshold(scorer, inference, self.data.val)
+        record.bits = self.data.bits
         record.probe_logits = probe_logits(inference.network, self.data.size)
         if scorer.detectors and inference.world.is_chief:
             store.save_detector(record, weights.serialise(scorer.detectors.state_dict()))

@@ -1,5 +1,6 @@
 """A dataset on this machine, indexed and decoded once into a cache that all trials share."""
 
+import copy
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ from raysweep.data import copies
 from raysweep.data.cache import Arrays, Cache
 from raysweep.data.copies import ImageHashes
 from raysweep.data.decode import UNREADABLE_ERRORS, Shrink, decode, fault
+from raysweep.data.depth import FULL_DEPTH, bits_used, may_be_16_bit
 from raysweep.data.index import EMPTY, Index, content_digest, loaded
 from raysweep.data.parallel import in_chunks
 from raysweep.data.pixels import Pixels, Shards
@@ -23,14 +25,15 @@ from raysweep.hashing import digest
 REVISION = 1
 
 THUMBNAILS_AT_ONCE = 4096
+NOT_READ = -1  # the depth of a file that the disk failed to give, and may give next time
 
 
 class Dataset:
     def __init__(self, name: str, origin: Path, reader: Reader) -> None:
         self.name = name
         self.reader = reader
-        self._cache = Cache(origin, REVISION, reader.layout)
-        self._shards: dict[tuple[int, Shrink], Shards] = {}
+        self._cache_for = partial(Cache, origin, REVISION, reader.layout)
+        self._cache = self._cache_for()
         self.index = self._cached_index()
         # A file that could not be read before may be readable now, though it has not changed.
         empty = self._samples(np.flatnonzero(self.index.digests == EMPTY))
@@ -39,6 +42,17 @@ class Dataset:
             self.index = self._cached_index()
         if not len(self.index):
             raise InputError(f"{name} holds no images.")
+        self.bits_used = self._cached_bits_used()  # by its 16-bit images; None if it has none
+        self._decode_at(self.bits_used or FULL_DEPTH)
+
+    def at_depth(self, bits: int | None) -> "Dataset":
+        """The dataset with its 16-bit images read as using `bits` bits, if that is given."""
+        if not bits or not self.bits_used or bits == self.bits:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("index_with_copies", None)
+        other._decode_at(bits)
+        return other
 
     @cached_property
     def index_with_copies(self) -> Index:
@@ -53,7 +67,7 @@ class Dataset:
             return {"copies": pictures[first][file]}
 
         key = digest(copies.REVISION, self.index.digests.tobytes(), unreadable.tobytes())
-        return replace(self.index, copies=self._cache.arrays("copies", key, find)["copies"])
+        return replace(self.index, copies=self._pixel_cache.arrays("copies", key, find)["copies"])
 
     def hashes(self, rows: np.ndarray, by_look: bool) -> ImageHashes:
         """Without `by_look`, they match identical files only, and nothing is decoded."""
@@ -67,9 +81,9 @@ class Dataset:
     def decode(self, rows: np.ndarray, side: int, fit: Shrink) -> tuple[Pixels, np.ndarray]:
         """Decode whichever of `rows` are not cached. Also returns those that are unreadable."""
         shards = self._shards.setdefault(
-            (side, fit), Shards(self._cache.folder, self.index.digests, side, fit)
+            (side, fit), Shards(self._pixel_cache.folder, self.index.digests, side, fit)
         )
-        with self._cache.locked():
+        with self._pixel_cache.locked():
             pixels = shards.pixels()
             if len(wanted := pixels.missing(rows)):
                 _, distinct = np.unique(self.index.digests[wanted], return_index=True)
@@ -84,7 +98,25 @@ class Dataset:
 
     def faults(self, rows: np.ndarray) -> list[str]:
         """The names of unreadable images, each with the reason."""
-        return [f"{sample.name} ({fault(sample.content)})" for _, sample in self._samples(rows)]
+        samples = self._samples(rows)
+        return [f"{sample.name} ({fault(sample.content, self.bits)})" for _, sample in samples]
+
+    def _decode_at(self, bits: int) -> None:
+        self.bits = bits
+        self._pixel_cache = self._cache if bits == FULL_DEPTH else self._cache_for(bits)
+        self._shards: dict[tuple[int, Shrink], Shards] = {}
+
+    def _cached_bits_used(self) -> int | None:
+        def measure() -> Arrays:
+            rows = np.flatnonzero(self.index.digests != EMPTY)
+            files = filter(may_be_16_bit, (sample.content for _, sample in self._samples(rows)))
+            chunks = in_chunks(_bits_used, files, len(rows), f"Measuring {self.name}")
+            return {"bits": np.array(sorted(set().union(*chunks)), int)}
+
+        found = self._cache.arrays("depth", digest(self.index.digests.tobytes()), measure)["bits"]
+        if NOT_READ in found:
+            self._cache.forget("depth")
+        return int(found.max(initial=0)) or None
 
     def _cached_index(self) -> Index:
         files = self.reader.files
@@ -105,7 +137,8 @@ class Dataset:
         )
         title = f"{'Checking' if fit == 'thumbnail' else 'Decoding'} {self.name}"
         with shards.writing(len(rows)) as (file, digests):
-            for slots in in_chunks(partial(_write, file, side, fit), work, len(rows), title):
+            write = partial(_write, file, side, fit, self.bits)
+            for slots in in_chunks(write, work, len(rows), title):
                 digests[slots] = expected[slots]
 
 
@@ -117,13 +150,26 @@ def _stamp(file: str) -> tuple[int, int, int]:
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def _write(path: Path, side: int, fit: Shrink, chunk: list[tuple[int, Sample, int]]) -> list[int]:
+def _bits_used(files: list[bytes | str]) -> set[int]:
+    found = set()
+    for file in files:
+        try:
+            found.add(bits_used(file))
+        except UNREADABLE_ERRORS as error:  # decoding reports it, with all the others
+            if isinstance(error, OSError) and error.errno:
+                found.add(NOT_READ)
+    return found
+
+
+def _write(
+    path: Path, side: int, fit: Shrink, bits: int, chunk: list[tuple[int, Sample, int]]
+) -> list[int]:
     """Decode each sample into its slot. Returns the slots of those that were readable."""
     filled = []
     with path.open("r+b") as file:
         for slot, sample, expected in chunk:
             try:
-                image = decode(content := loaded(sample.content), side, fit)
+                image = decode(content := loaded(sample.content), side, fit, bits)
             except UNREADABLE_ERRORS:
                 continue
             if content_digest(content) != expected:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from raysweep.data.depth import FULL_DEPTH, is_16_bit, scaled, to_levels
 from raysweep.data.readers.base import Content
 
 # How an oblong image becomes square: keep its centre, or squash all of it.
@@ -32,28 +33,32 @@ UPRIGHT = {orientation: Image.Transpose[name] for orientation, name in enumerate
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(content: Content, side: int, fit: Shrink) -> bytes:
-    """Uint8 pixels [side, side, 3] of the picture that an image viewer shows on a white page."""
+def decode(content: Content, side: int, fit: Shrink, bits: int = FULL_DEPTH) -> bytes:
+    """Uint8 pixels [side, side, 3] of the picture that an image viewer shows on a white page.
+
+    `bits` is how many bits of a 16-bit file are in use. Brighter values are white.
+    """
     if isinstance(content, np.ndarray):
         return _square(Image.fromarray(content), side, fit).tobytes()
     with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
         # Large JPEGs decode at a fraction of their size, with their last pixels padded.
         least = (4 if fit == "thumbnail" else 2) * side
         drafted = image.draft(None, (least, least))
+        needs_scaling = bits < FULL_DEPTH and is_16_bit(image)
         image.load()  # which already turns a TIFF upright
         # Not `exif_transpose`: it rewrites the other tags, and fails on a mistyped one.
         turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        flat = _on_white(_eight_bit(image))
+        flat = _on_white(scaled(image, content, bits) if needs_scaling else _eight_bit(image))
         if fit == "thumbnail" and drafted:
             flat = flat.resize((side, side), Image.Resampling.LANCZOS, drafted[1])
         small = _square(flat if turn is None else flat.transpose(turn), side, fit)
         return _srgb(small, image.info.get("icc_profile")).tobytes()
 
 
-def fault(content: Content) -> str:
+def fault(content: Content, bits: int) -> str:
     """Why `content` cannot be decoded."""
     try:
-        decode(content, 8, "crop")
+        decode(content, 8, "crop", bits)
     except UnidentifiedImageError:
         return "empty, or not in a format that Pillow reads"
     except UNREADABLE_ERRORS as error:
@@ -82,10 +87,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     if image.format == "PPM":
         whites = whites[-1:]
     white = next((white for white in whites if values.max() <= 1.01 * white), values.max())
-    levels = (values * (255 / white)).round().clip(0, 255)
-    if (hidden := image.info.get("transparency")) is not None:
-        levels[values == hidden] = 255
-    return Image.fromarray(levels.astype(np.uint8))
+    return to_levels(values, white, image)
 
 
 def _on_white(image: Image.Image) -> Image.Image:

@@ -1,11 +1,13 @@
 """Which images a trial trains on, selects on and reports on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from raysweep.data.dataset import REVISION, Dataset
+from raysweep.data.depth import FULL_DEPTH
 from raysweep.data.index import Index
 from raysweep.data.pixels import Pixels
 from raysweep.data.readers.coco import Annotations
@@ -40,7 +42,10 @@ class ImageSet:
     def fingerprint(self) -> str:
         content = [values.tobytes() for values in (self.digests, self.labels, self.domains)]
         objects = self.annotations and self.annotations.fingerprint
-        return digest(REVISION, content, objects, self.domain_names, self.pixels.name)
+        decoding = self.pixels.name
+        if self.dataset and self.dataset.bits != FULL_DEPTH:
+            decoding += f"-{self.dataset.bits}-bit"
+        return digest(REVISION, content, objects, self.domain_names, decoding)
 
     @cached_property
     def pooled(self) -> "ImageSet":
@@ -68,6 +73,7 @@ class Splits:
     target: tuple[str, ...] = ()  # the source's domains that are held out
     withheld: tuple[str, ...] = ()  # the source's classes that serve as OOD sets
     is_benchmark: bool = False
+    bits: int = FULL_DEPTH  # the depth at which the source's 16-bit images are read
 
     def sets(self) -> dict[str, ImageSet]:
         named = {"train": self.train, "val": self.val, "test": self.test}
@@ -144,6 +150,25 @@ def evaluation_part(index: Index) -> np.ndarray:
     """The images that stand for a dataset as an OOD set: its test split if it has one."""
     parts = (index.split.among("test"), index.split.among("val"), np.ones(len(index), bool))
     return next(part for part in parts if part.any())
+
+
+def at_source_depth(ood: Dataset, source: Dataset, settings: DataSettings) -> Dataset:
+    """An OOD set read as the source is, since its sensor is probably the same."""
+    if settings.bits:
+        return ood.at_depth(settings.bits)
+    # A set that fills all 16 bits is not from a sensor that has fewer.
+    return ood if ood.bits_used == FULL_DEPTH else ood.at_depth(source.bits_used)
+
+
+def depth_notes(datasets: Iterable[Dataset]) -> list[str]:
+    notes = {}
+    for dataset in datasets:
+        if dataset.bits_used and dataset.bits < FULL_DEPTH:
+            note = f"The 16-bit images of {dataset.name} are read as {dataset.bits}-bit"
+            if dataset.bits_used > dataset.bits:
+                note += f", which clips them. Set data.bits={dataset.bits_used} to avoid that"
+            notes[dataset.name] = note
+    return list(notes.values())
 
 
 def _domains(dataset: Dataset, settings: DataSettings) -> tuple[np.ndarray, np.ndarray]:

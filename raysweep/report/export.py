@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from raysweep.classifier import Classifier
 from raysweep.data.augment import centre_crop
+from raysweep.data.depth import FULL_DEPTH
 from raysweep.errors import InputError, StoreError
 from raysweep.evaluation.probe import probe_images
 from raysweep.evaluation.scores import Scorer
@@ -47,11 +48,14 @@ def export(model: Classifier, folder: Path) -> None:
 
 def _write(model: Classifier, folder: Path) -> None:
     record, data, network = model.record, model.config.data, model.scorer.network
+    preprocessing = {"side": data.stored_side, "fit": data.fit, "crop": data.size}
+    if record.bits != FULL_DEPTH:
+        preprocessing["bits"] = record.bits
     description = {
         "format": FORMAT,
         "trial": record.id,
         "classes": record.classes,
-        "preprocessing": {"side": data.stored_side, "fit": data.fit, "crop": data.size},
+        "preprocessing": preprocessing,
         "ood": {"score": model.config.ood.score, "threshold": model.threshold},
         "metrics": record.metrics,
         "config": record.config,

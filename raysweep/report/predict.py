@@ -10,12 +10,13 @@ import numpy as np
 import onnxruntime
 
 from raysweep.data.decode import UNREADABLE_ERRORS, Fit, decode, fault
+from raysweep.data.depth import FULL_DEPTH
 from raysweep.data.parallel import in_chunks
 from raysweep.data.readers.base import is_image
 from raysweep.data.readers.folders import walk
 from raysweep.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 BATCH = 16
 
 
@@ -56,9 +57,11 @@ class Predictor:
     def predict(self, paths: Sequence[str]) -> Iterator[Prediction]:
         """In the order given, but with each chunk's unreadable files first."""
         side, fit = (self._about["preprocessing"][key] for key in ("side", "fit"))
-        for decoded in in_chunks(partial(_decode_all, side, fit), paths, len(paths), "Predicting"):
+        bits = self._about["preprocessing"].get("bits", FULL_DEPTH)
+        decode_all = partial(_decode_all, side, fit, bits)
+        for decoded in in_chunks(decode_all, paths, len(paths), "Predicting"):
             yield from (
-                Prediction(path, error=fault(path)) for path, pixels in decoded if not pixels
+                Prediction(path, error=fault(path, bits)) for path, pixels in decoded if not pixels
             )
             readable = [(path, pixels) for path, pixels in decoded if pixels]
             for start in range(0, len(readable), BATCH):
@@ -89,11 +92,11 @@ def image_files(paths: Sequence[Path]) -> list[str]:
     return found
 
 
-def _decode_all(side: int, fit: Fit, paths: list[str]) -> list[tuple[str, bytes]]:
+def _decode_all(side: int, fit: Fit, bits: int, paths: list[str]) -> list[tuple[str, bytes]]:
     decoded = []
     for path in paths:
         try:
-            decoded.append((path, decode(path, side, fit)))
+            decoded.append((path, decode(path, side, fit, bits)))
         except UNREADABLE_ERRORS:
             decoded.append((path, b""))
     return decoded

@@ -274,7 +274,9 @@ class Store:
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """New fields take their defaults. But this model's weights need the input that they had."""
+    """New fields take their defaults. But a trial's weights need the input that they had."""
+    if "data.source" in fields.get("config", {}) and "stages" in fields:
+        fields["config"]["data.bits"] = 16
     if str(fields.get("config", {}).get("model.backbone")).endswith("efficientnet_v2_l"):
         fields["config"]["model.normalisation"] = "imagenet"
     return fields

@@ -57,6 +57,7 @@ class TrialRecord:
     has_own_backbone: bool = False
     # What an export needs, so that it needs no data.
     threshold: float | None = None  # the OOD score that 95% of validation images reach
+    bits: int = 16  # the depth at which its 16-bit images were read
     probe_logits: list[float] = field(default_factory=list)  # on fixed images, to check it by
 
     @property
