@@ -11,7 +11,15 @@ from raysweep.data.dataset import Dataset
 from raysweep.data.readers import EXPECTED
 from raysweep.data.sampling import canonical, limited
 from raysweep.data.settings import WITHHELD, DataSettings
-from raysweep.data.splits import ImageSet, Splits, evaluation_part, partition, withheld_classes
+from raysweep.data.splits import (
+    ImageSet,
+    Splits,
+    at_source_depth,
+    depth_notes,
+    evaluation_part,
+    partition,
+    withheld_classes,
+)
 from raysweep.errors import InputError
 from raysweep.settings import Names
 
@@ -22,7 +30,7 @@ Masks = Mapping[str, tuple[Dataset, np.ndarray]]
 def assemble(
     open_dataset: Callable[[str], Dataset], settings: DataSettings, labelled: bool
 ) -> Splits:
-    source = open_dataset(settings.source)
+    source = open_dataset(settings.source).at_depth(settings.bits)
     settings = _resolved(settings, source)
     _check_ood_names(settings)
     parts, notes = partition(source, settings)
@@ -37,6 +45,7 @@ def assemble(
     sets, unreadable = _decode(masks, classes, settings)
     _check_sizes(sets, settings)
     notes += unreadable + _shared_groups(source, masks, bool(settings.target)) + _overlaps(sets)
+    notes += depth_notes(dataset for dataset, _ in masks.values())
     return Splits(
         classes,
         settings.size,
@@ -49,6 +58,7 @@ def assemble(
         target=settings.target,
         withheld=tuple(withheld_classes(source, settings)),
         is_benchmark=bool(settings.benchmark),
+        bits=settings.bits or source.bits,
     )
 
 
@@ -102,7 +112,7 @@ def _add_ood_sets(
         if name.startswith(WITHHELD):
             dataset, mask = masks.pop(name)
         else:
-            dataset = open_dataset(name)
+            dataset = at_source_depth(open_dataset(name), source, settings)
             mask = evaluation_part(dataset.index)
             known = _copies(dataset, mask, [everything], settings)
             if known.sum() > mask.sum() / 2:

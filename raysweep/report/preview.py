@@ -25,7 +25,7 @@ def draw_preview(dataset: Dataset, config: Config, file: Path) -> None:
     index, data = dataset.index, config.data
     rows = canonical(index, np.ones(len(index), bool))
     rows = rows[np.linspace(0, len(rows) - 1, min(COLUMNS, len(rows))).astype(int)]
-    cache, unreadable = dataset.decode(rows, data.stored_side, data.fit)
+    cache, unreadable = dataset.at_depth(data.bits).decode(rows, data.stored_side, data.fit)
     rows = rows[~np.isin(rows, unreadable)]
     if not len(rows):
         raise InputError(f"{dataset.name} has too few readable images to preview.")
