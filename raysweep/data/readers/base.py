@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -77,6 +77,6 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def split_in_name(path: Path) -> str:
+def split_in_name(path: PurePath) -> str:
     """The split in `test.csv`, `photo_test_kfold.txt` or `test-00000-of-00002.parquet`."""
     return next((word for word in re.split(r"[^a-z]+", path.stem.lower()) if word in SPLITS), "")
