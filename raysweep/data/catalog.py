@@ -123,11 +123,10 @@ def locate(source: str, root: Path, here: Path) -> tuple[Path, Reader]:
     if found:
         return (place := found.pop()), reader_for(place)
     is_local = (root / path.parts[0]).exists() or (here / path.parts[0]).exists()
-    if re.fullmatch(r"\w[\w.-]*(/[\w.-]+){1,2}", source) and not is_local:
-        from raysweep.data.readers.hub import read_hub
+    if re.fullmatch(r"\w[\w.-]*(/[\w.-]+){1,2}(@.+)?", source) and not is_local:
+        from raysweep.data.readers.hub import fetch_from_hub
 
-        reader = read_hub(source)
-        return Path(reader.files[0]), reader
+        return (folder := fetch_from_hub(source)), reader_for(folder)
     folders = [entry.name for entry in root.glob("[!.]*") if entry.is_dir()]
     raise MissingData(
         f"{unknown('dataset', source, {*CATALOG, *folders})}\n"
