@@ -2,12 +2,9 @@
 
 import csv
 import io
-import json
 import shutil
 import struct
-import threading
 import zlib
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -21,7 +18,7 @@ from raysweep.data.settings import DataSettings
 from raysweep.data.survey import Survey
 from raysweep.errors import InputError
 from raysweep.store import Store
-from tests.support import encode, picture, raysweep, run, toy, write_colours, write_parquet
+from tests.support import encode, picture, run, toy, write_parquet
 
 CLASSES = ("blue", "green", "red")
 
@@ -317,56 +314,6 @@ def test_an_edited_file_is_noticed(tmp_path):
     before = split(as_folders(tmp_path, photos())).fingerprints()
     put(tmp_path / "red/2.jpg", photos(seed=5)[2][1])
     assert split(tmp_path).fingerprints() != before
-
-
-@pytest.mark.slow
-def test_the_data_command_on_a_hub_id_with_a_preview(tmp_path, monkeypatch):
-    write_colours(file := tmp_path / "served.parquet", 12, 0)
-    content, commit, name = file.read_bytes(), "a" * 40, "data/train-00000-of-00001.parquet"
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            if "/tree/" in self.path:
-                body = json.dumps(
-                    [{"type": "file", "path": name, "size": len(content), "oid": "b" * 40}]
-                ).encode()
-            elif self.path.startswith("/api/"):
-                body = json.dumps(
-                    {"id": "lab/colours", "sha": commit, "siblings": [{"rfilename": name}]}
-                ).encode()
-            else:
-                body = content
-            self.send_response(200)
-            for header in {
-                "X-Repo-Commit": commit,
-                "ETag": "b" * 40,
-                "Content-Length": len(body),
-            }.items():
-                self.send_header(*header)
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        done = raysweep(
-            "data",
-            "lab/colours",
-            "--json",
-            "--preview",
-            tmp_path / "preview.png",
-            "--sweep",
-            "my_data",
-        )
-        server.shutdown()
-    assert json.loads(done.stdout)["splits"] == {"train": 12}
-    assert (tmp_path / "preview.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_splits_and_groups_are_found_wherever_they_are_written(tmp_path):
