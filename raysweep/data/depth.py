@@ -6,16 +6,17 @@ belongs to a whole dataset: it is the least that holds the brightest value in an
 
 import io
 from pathlib import Path
-from typing import TypeGuard
+from typing import BinaryIO, TypeGuard
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from raysweep.data.readers.base import Content
 
 FULL_DEPTH = 16
 DEPTHS = (8, 10, 12, 14, FULL_DEPTH)
 
+_CLASSIC_TIFF = (b"II*\0", b"MM\0*")
 _SEPARATE_PLANES = 2
 _PNG, _PNG_DEPTH_OFFSET = b"\x89PNG", 24
 # How TIFF, PGM, PPM and JPEG 2000 files begin.
@@ -36,7 +37,8 @@ def may_be_16_bit(content: Content) -> TypeGuard[bytes | str]:
 def bits_used(file: bytes | str) -> int:
     """The least of `DEPTHS` that holds a 16-bit image's values, or 0 for any other image."""
     with io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb") as stream:
-        if not may_be_16_bit(stream.read(_PNG_DEPTH_OFFSET + 1)):
+        header = stream.read(_PNG_DEPTH_OFFSET + 1)
+        if not may_be_16_bit(header) or _is_8_bit_tiff(header, stream):
             return 0
         with Image.open(stream) as image:
             if not is_16_bit(image):
@@ -75,6 +77,16 @@ def to_levels(values: np.ndarray, white: float, image: Image.Image) -> Image.Ima
     if (hidden := image.info.get("transparency")) is not None and values.ndim == 2:
         levels[values == hidden] = 255
     return Image.fromarray(levels.astype(np.uint8))
+
+
+def _is_8_bit_tiff(header: bytes, stream: BinaryIO) -> bool:
+    """Reading this one tag is several times as fast as opening the image."""
+    if len(header) < 8 or not header.startswith(_CLASSIC_TIFF):
+        return False
+    tags = TiffImagePlugin.ImageFileDirectory_v2(header[:8])
+    stream.seek(tags.next or 0)
+    tags.load(stream)
+    return 8 in np.atleast_1d(tags.get(ExifTags.Base.BitsPerSample, 1))
 
 
 def _values(image: Image.Image, file: bytes | str) -> np.ndarray:
