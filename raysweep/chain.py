@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from raysweep.config import Config
+from raysweep.data.assembly import Use
 from raysweep.data.library import Library
 from raysweep.data.settings import DataSettings
 from raysweep.data.splits import Splits
@@ -45,7 +46,10 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
             images = Pretraining.of(own.source, start.data)
             notes += checked_pretraining(images, data, can_change=False)[1]
     for tasks in pretraining:
-        pooled = library.pooled(_pretraining_data(config), any(t.needs_labels for t in tasks))
+        use: Use = "labelled images" if own.source == SAME and classifying else "images"
+        if any(task.needs_labels for task in tasks):
+            use = "labels"
+        pooled = library.pooled(_pretraining_data(config), use)
         if data and own.source != SAME:
             images = Pretraining.of(own.source, pooled)
             train, left_out = checked_pretraining(images, data, can_change=True)

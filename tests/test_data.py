@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from raysweep.data import dataset
 from raysweep.data.index import Index
 from raysweep.data.library import Library
-from raysweep.data.readers.base import Sample
+from raysweep.data.readers.base import Listing, Reading, Sample
 from raysweep.data.sampling import held_out, limited
 from raysweep.data.settings import DataSettings
 from raysweep.errors import InputError, MissingData
@@ -114,17 +114,12 @@ def test_broken_files_are_named(tmp_path):
     with pytest.raises(InputError, match=r"Cannot read .*cut\.parquet"):
         Library(tmp_path).dataset("cut.parquet")
     pq.write_table(pa.table({"text": ["a"]}), tmp_path / "text.parquet")
-    with pytest.raises(InputError, match="no image column"):
+    with pytest.raises(InputError, match="no column of paths"):
         Library(tmp_path).dataset("text.parquet")
     write_colours(tmp_path / "set/a.parquet", 12, 0)
     write_parquet(tmp_path / "set/b.parquet", [b"junk"], label_name=["red"])
     with pytest.raises(InputError, match=r"b\.parquet, row 0"):
         Library(tmp_path).splits(DataSettings(source="set"))
-
-
-class Listed:
-    def __init__(self, samples):
-        self.samples = lambda: iter(samples)
 
 
 ROWS = st.lists(
@@ -144,11 +139,12 @@ ROWS = st.lists(
 def test_splits_ignore_order_and_never_part_copies_or_groups(rows, random, fraction):
     def split(rows):
         index = Index.build(
-            Listed(
+            Listing(
+                Reading(""),
                 [
                     Sample("", bytes([n]), label, domain, "", group)
                     for n, label, domain, group in rows
-                ]
+                ],
             )
         )
         everything = np.ones(len(rows), bool)

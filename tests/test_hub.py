@@ -18,14 +18,13 @@ from huggingface_hub import constants
 
 from raysweep.data.library import Library
 from raysweep.data.readers.hub import CONVERSION, fetch_from_hub
-from raysweep.data.readers.parquet import ParquetReader
 from raysweep.data.settings import DataSettings
 from raysweep.errors import InputError, MissingData
+from tests.files import put
 from tests.mock_hub import MockHub
 from tests.support import encode, picture, raysweep
 
 CLASSES = ["green", "red"]
-needs_readers = pytest.mark.xfail(strict=False, reason="readers")
 
 
 @pytest.fixture
@@ -135,9 +134,8 @@ def test_parquet_files_keep_their_splits_and_their_order(hub, tmp_path, files):
     hub.push(files)
     names = sorted(name for name in files if name.endswith(".parquet"))
     for name in names:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(files[name])
-    expected = ParquetReader([str(tmp_path / name) for name in names]).samples()
+        put(tmp_path / "local" / name, files[name])
+    expected = Library().dataset(str(tmp_path / "local")).reader.samples()
     found = Library().dataset("lab/set").reader.samples()
     assert [sample[1:] for sample in found] == [sample[1:] for sample in expected]
     assert sizes() == SIZES
@@ -348,14 +346,12 @@ def test_metadata_and_archives_arrive_in_their_splits(hub, files, expected):
     assert fetched() == expected
 
 
-@needs_readers
 @pytest.mark.parametrize("files", [DESCRIBED, ZIPPED], ids=["metadata", "archives"])
 def test_metadata_and_archives_are_read(hub, files):
     hub.push(files)
     assert sizes() == {"train": 4, "test": 2}
 
 
-@needs_readers
 def test_withheld_test_labels_leave_a_usable_set(hub):
     hub.push(shards(train=40) | {"data/test-00000-of-00001.parquet": shard(9, labelled=False)})
     data = splits()
@@ -363,7 +359,6 @@ def test_withheld_test_labels_leave_a_usable_set(hub):
     assert [note for note in data.notes if "test" in note]
 
 
-@needs_readers
 @pytest.mark.parametrize("name", ["extra", "train_extra", "test_corrupted"])
 def test_another_split_is_left_out_with_a_note(hub, name):
     hub.push(shards(train=20, test=4, **{name: 6}))

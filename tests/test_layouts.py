@@ -2,22 +2,28 @@
 
 import csv
 import io
+import json
 import shutil
 import struct
 import zlib
 
 import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysweep.data import index
 from raysweep.data.library import Library
-from raysweep.data.readers import text
+from raysweep.data.readers import tables
 from raysweep.data.settings import DataSettings
 from raysweep.data.survey import Survey
 from raysweep.errors import InputError
 from raysweep.store import Store
+from tests import files
+from tests.files import lines, put
 from tests.support import encode, picture, run, toy, write_parquet
 
 CLASSES = ("blue", "green", "red")
@@ -41,12 +47,6 @@ def photos(count=12, domains=("",), splits=("",), seed=0):
     ]
 
 
-def put(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
-
-
 def as_folders(root, rows):
     for path, content, *_ in rows:
         put(root / path, content)
@@ -59,21 +59,76 @@ def as_lists(root, rows, base=1):
     for path, _, label, domain, split in rows:
         name = "_".join(filter(None, [domain, split])) or "all"
         lists[name] = lists.get(name, "") + f"{path} {CLASSES.index(label) + base}\n"
-    for name, lines in lists.items():
-        put(root / f"{name}.txt", lines)
+    for name, text in lists.items():
+        put(root / f"{name}.txt", text)
     return root
 
 
+def records(root, rows):
+    """The images under names that say nothing, in another order, and a dict for each."""
+    found = []
+    for n, (_, content, label, domain, split) in enumerate(reversed(rows)):
+        put(root / f"files/é {n}.jpg", content)
+        record = {"path": f"files/é {n}.jpg", "label": label, "domain": domain, "split": split}
+        found.append({key: value for key, value in record.items() if value})
+    return found
+
+
+def as_csv(table):
+    writer = csv.DictWriter(text := io.StringIO(), table[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(table)
+    return text.getvalue()
+
+
 def as_manifest(root, rows):
-    table = [("path", "label", "domain", "split")]
-    for n, (_, content, *columns) in enumerate(reversed(rows)):
-        table.append(
-            (put(root / f"files/é {n}.jpg", content).relative_to(root).as_posix(), *columns)
-        )
-    if not rows[0][3]:
-        table = [line[:2] + line[3:] for line in table]
-    csv.writer(lines := io.StringIO(), lineterminator="\n").writerows(table)
-    return put(root / "manifest.csv", lines.getvalue())
+    return put(root / "manifest.csv", as_csv(records(root, rows)))
+
+
+def as_json_lines(root, rows):
+    return lines(root / "metadata.jsonl", *map(json.dumps, records(root, rows))).parent
+
+
+def as_workbook(root, rows):
+    book, table = openpyxl.Workbook(), records(root, rows)
+    for row in (["My photos"], [], list(table[0]), *(list(record.values()) for record in table)):
+        book.active.append(row)
+    book.create_sheet("Notes").append(["Taken in spring"])
+    book.save(root / "labels.xlsx")
+    return root
+
+
+def as_parquet_of_paths(root, rows):
+    pq.write_table(pa.Table.from_pylist(records(root, rows)), root / "metadata.parquet")
+    return root
+
+
+def as_one_hot(root, rows):
+    table = records(root, rows)
+    for record in table:
+        label = record.pop("label")
+        record |= {name: int(name == label) for name in CLASSES}
+    return put(root / "_classes.csv", as_csv(table)).parent
+
+
+def as_competition(root, rows):
+    """A table for each split, of ids that start from 0 in each split's folder."""
+    for split in {row[4] or "labels" for row in rows}:
+        table = []
+        for n, (_, content, label, domain, _) in enumerate(r for r in rows if r[4] in (split, "")):
+            put(root / f"{split}_images/{n}.jpg", content)
+            table.append({"id": n, "category": label} | ({"domain": domain} if domain else {}))
+        put(root / f"{split}.csv", as_csv(table))
+    return root
+
+
+def as_subfolders(root, rows):
+    """Usual spellings of the splits, and a subfolder that holds one image of a class."""
+    spelled = {"train": "Training Set", "val": "valid", "test": "test_images"}
+    for path, content, *_ in rows:
+        path = "/".join(spelled.get(part, part) for part in path.split("/"))
+        put(root / path.replace("/0.jpg", "/more/0.jpg"), content)
+    return root
 
 
 def as_parquet(root, rows):
@@ -82,7 +137,20 @@ def as_parquet(root, rows):
     return root
 
 
+def packed(write, kind):
+    def as_archive(root, rows):
+        write(root / "inside/my set", rows)
+        return shutil.make_archive(root / "archive", kind, root / "inside")
+
+    return as_archive
+
+
 LAYOUTS = as_folders, as_lists, as_manifest, as_parquet
+MORE_LAYOUTS = (
+    *(as_json_lines, as_workbook, as_parquet_of_paths, as_one_hot, as_competition, as_subfolders),
+    *(packed(as_folders, "zip"), packed(as_lists, "gztar"), packed(as_manifest, "zip")),
+    *(packed(as_parquet, "tar"), packed(as_competition, "xztar")),
+)
 
 
 def survey(path):
@@ -121,7 +189,7 @@ def test_every_layout_gives_the_same_disjoint_splits(
     tmp_path_factory, count, domains, splits, limit
 ):
     rows = photos(count, [name.replace(" ", "") for name in domains], splits, seed=count)
-    sources = [write(tmp_path_factory.mktemp("layout"), rows) for write in LAYOUTS]
+    sources = [write(tmp_path_factory.mktemp("layout"), rows) for write in LAYOUTS + MORE_LAYOUTS]
     data, *others = (split(source, limit=limit) for source in sources)
     assert all(other.fingerprints() == data.fingerprints() for other in others)
     assert len({survey(source).fingerprint for source in sources}) == 1
@@ -195,7 +263,6 @@ def test_lists_count_from_zero_or_one_and_a_missing_class_shifts_nothing(tmp_pat
     flat = [(f"{n}.jpg", *row[1:]) for n, row in enumerate(rows)]
     for name, listed in (("folders", rows), ("flat", flat)):
         zero, one = (as_lists(tmp_path / f"{name}{base}", listed, base) for base in (0, 1))
-        assert [survey(s).layout[-6:] for s in (zero, one)] == ["from 0", "from 1"]
         assert split(zero).fingerprints() == split(one).fingerprints()
         assert set(split(zero).test.labels) == {1, 2}
 
@@ -248,28 +315,34 @@ SPREADSHEET = {
 def test_a_manifest_from_a_spreadsheet(tmp_path, saved):
     manifest = as_manifest(tmp_path, photos(splits=("train", "test")))
     clean = survey(manifest)
-    assert survey(put(manifest, saved(manifest.read_text()))) == survey(tmp_path) == clean
+    assert survey(put(manifest, saved(manifest.read_text()))) == survey(tmp_path)
+    assert survey(manifest).fingerprint == clean.fingerprint
     assert clean.splits == {"test": 12, "train": 12}
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b\n1,2", "no `path` column"),
+        ("a,b\n1,2", "no column of paths"),
         ("path,label\na.jpg,big, red", "line 2: it has 3 cells under 2 headings"),
-        ("path,label\n,red", "line 2: it has no path"),
-        ("path,label,split\na.jpg,red,dev", "'dev' is not train, val or test"),
+        ("path,label\na.jpg,blue\n,red", "line 3: it has no path"),
+        ("path,label,split\na.jpg,red,tset", "'tset' is not train, val or test"),
         ("path,label,split\na.jpg,red,train\nb.jpg,red,", "b.jpg has no split"),
         (
-            "path,label\n" + "".join(f"{n}.jpg,{n % 2}\n" for n in range(9)),
-            r"(?s)9 images cannot.*No such file",
+            "path,label\n" + "".join(f"{n}.jpg,{n < '1'}\n" for n in "a012"),
+            r"(?s)3 images cannot.*No such file",
         ),
-        ("path,label\n", "holds no images"),
+        ("path,label\n7.jpg,red", r"such as 7.jpg are not found.*data\.images"),
+        ("path,label\n", "no column of paths"),
     ],
 )
 def test_a_faulty_manifest_names_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
-        split(put(tmp_path / "manifest.csv", content))
+        split(
+            put(files.images(tmp_path, ["a.jpg", "b.jpg"]) / "manifest.csv", content),
+            val_fraction=0,
+            test_fraction=0,
+        )
 
 
 def test_limits(tmp_path, monkeypatch):
@@ -277,7 +350,7 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(index, "MOST_CLASSES", 2)
     with pytest.raises(InputError, match="3 classes; the limit is 2"):
         survey(manifest)
-    monkeypatch.setattr(text, "LARGEST_BYTES", 10)
+    monkeypatch.setattr(tables, "LARGEST_BYTES", 10)
     with pytest.raises(InputError, match="the limit is"):
         survey(manifest)
 

@@ -27,7 +27,7 @@ def clean_store(store: Store, sweeps: Sequence[str], cache: bool, dry_run: bool,
         f"{len(leftovers)} abandoned checkpoints and partial files": sum(leftovers.values()),
     }
     if cache:
-        blocks = sum(file.stat().st_blocks for folder in decoded for file in folder.iterdir())
+        blocks = sum(file.lstat().st_blocks for folder in decoded for file in folder.rglob("*"))
         sizes[f"{len(decoded)} decoded datasets in {cache_folder()}"] = 512 * blocks
     for what, size in sizes.items():
         print(f"{decimal(size):>10}  {what}")

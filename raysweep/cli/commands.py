@@ -273,10 +273,10 @@ def data(
     from raysweep.cli.data import describe_data, preview_data
     from raysweep.data.library import Library
 
-    library = Library(data_root)
-    describe_data(source, library, as_json)
+    library, pins = Library(data_root), parse_sets(sets)
+    describe_data(source, library, pins, as_json)
     if preview:
-        preview_data(source, library, preview, sweep, parse_sets(sets))
+        preview_data(source, library, preview, sweep, pins)
 
 
 @app.command()

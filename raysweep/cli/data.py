@@ -6,17 +6,26 @@ from pathlib import Path
 from raysweep.cli.output import print_table
 from raysweep.data.catalog import is_benchmark
 from raysweep.data.library import Library
+from raysweep.data.settings import DataSettings
 from raysweep.data.survey import Survey
+from raysweep.errors import InputError
 
 MOST_LINES = 50
 
 
-def describe_data(source: str, library: Library, as_json: bool) -> None:
-    survey = Survey.of(library.dataset(source))
+def describe_data(source: str, library: Library, pins: dict[str, str], as_json: bool) -> None:
+    own = {
+        key.removeprefix("data."): value for key, value in pins.items() if key.startswith("data.")
+    }
+    settings = DataSettings().changed(own, "data.")
+    dataset = library.dataset(source, settings).at_depth(settings.bits)
+    if doubt := dataset.reader.reading.doubt:
+        raise InputError(doubt)
+    survey = Survey.of(dataset)
     if as_json:
         print(json.dumps(vars(survey)))
         return
-    print(f"{source}: {survey.layout}")
+    print(f"{source}: {survey.layout}", *survey.used, *survey.unused, sep="\n  ")
     splits = ", ".join(f"{name} {count:,}" for name, count in survey.splits.items())
     print(
         f"{survey.images:,} images, {len(survey.classes)} classes, splits: {splits or 'none given'}"
@@ -54,7 +63,8 @@ def preview_data(
     from raysweep.report.preview import draw_preview
 
     config = load_sweep(sweep).config if sweep else recipes.finetune()
-    draw_preview(library.dataset(source), config.set(pins), file)
+    config = config.set(pins)
+    draw_preview(library.dataset(source, config.data), config, file)
 
 
 def _print_rest(lines: list) -> None:

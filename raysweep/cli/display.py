@@ -38,6 +38,7 @@ def print_plan(agenda: Agenda, forecast: Forecast, devices: Devices) -> None:
         if name != plan.name
         else "",
         "Data": f"{config.source}: {sizes}",
+        "Read from": f"\n{'':13}".join(example.data.how_read()),
         "Network": f"{config.model.backbone} from {start}, {last.schedule.epochs} epochs",
         "Method": method + (", beside a baseline" if sweep.baseline is not None else ""),
         "Targets": ", ".join(dict.fromkeys(entry.target for entry in agenda.record.entries)),

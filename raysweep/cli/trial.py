@@ -32,6 +32,9 @@ def run_trial(config: Config, library: Library, store: Store, address: str | Non
     chain = " → ".join(stage.label for stage in trial.stages)
     name = f"{chain} on {config.source}, seed {config.run.seed}"
     stderr.print(f"Trial {trial.id}: {name}", style="bold")
+    stderr.print("Read from " + "\n  ".join(trial.data.how_read()))
+    for note in trial.record("waiting").notes:
+        stderr.print(f"Note: {note}")
     if (result := _result_with_weights(trial, store)) is None and store.result(trial.id):
         stderr.print("Its weights are gone or damaged, so it runs again.")
     with Mirror(store, single_experiment(trial.record("waiting"))) as mirror:
@@ -115,5 +118,3 @@ def print_result(result: TrialRecord, as_json: bool) -> None:
         # OOD metrics with four parts are those of the scores that were not chosen.
         main = [n for n in result.metrics if not (n.startswith("ood/") and n.count("/") == 3)]
         print_table(["metric", "value"], [[heading(n), f"{result.metrics[n]:.2f}"] for n in main])
-    for note in result.notes:
-        stderr.print(f"Note: {note}")

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from raysweep.data.catalog import is_benchmark
 from raysweep.data.dataset import Dataset
-from raysweep.data.readers import EXPECTED
+from raysweep.data.index import Column
+from raysweep.data.plausibility import check_labels, check_shared_classes
+from raysweep.data.readers.settings import AUTOMATIC, ReadSettings
 from raysweep.data.sampling import canonical, limited
 from raysweep.data.settings import WITHHELD, DataSettings
 from raysweep.data.splits import (
@@ -27,25 +30,33 @@ PAIRS = ("val", "train"), ("test", "train"), ("test", "val")
 Masks = Mapping[str, tuple[Dataset, np.ndarray]]
 
 
-def assemble(
-    open_dataset: Callable[[str], Dataset], settings: DataSettings, labelled: bool
-) -> Splits:
-    source = open_dataset(settings.source).at_depth(settings.bits)
+Opener = Callable[[str, ReadSettings], Dataset]
+# What a stage needs of its data. Pretraining on a classifier's own images needs no labels, but
+# must leave out the same unlabelled images, or else its splits would differ from the classifier's.
+Use = Literal["labels", "labelled images", "images"]
+
+
+def assemble(open_dataset: Opener, settings: DataSettings, use: Use) -> Splits:
+    source = open_dataset(settings.source, settings).at_depth(settings.bits)
     settings = _resolved(settings, source)
     _check_ood_names(settings)
-    parts, notes = partition(source, settings)
+    if use == "labels":
+        check_labels(source)
+    parts, notes = partition(source, settings, only_labelled=use != "images")
     masks = {name: (source, mask) for name, mask in parts.items()}
     if not parts["train"].any():
-        hint = "If they only look alike, set data.benchmark=true" if notes else ""
+        hint = "If they only look alike, set data.benchmark=true" if "Copies" in str(notes) else ""
         sentences = f"{source.name} has no images left to train on", *notes, hint
         raise InputError(". ".join(filter(None, sentences)) + ".")
 
     notes += _add_ood_sets(masks, open_dataset, settings)
-    classes = _classes(source, masks, labelled)
+    classes = _classes(source, masks) if use == "labels" else ()
     sets, unreadable = _decode(masks, classes, settings)
     _check_sizes(sets, settings)
     notes += unreadable + _shared_groups(source, masks, bool(settings.target)) + _overlaps(sets)
     notes += depth_notes(dataset for dataset, _ in masks.values())
+    for dataset in dict.fromkeys(dataset for dataset, _ in masks.values()):
+        notes += [f"{set_name(dataset.name)}: {note}" for note in dataset.reader.reading.unused]
     return Splits(
         classes,
         settings.size,
@@ -78,8 +89,17 @@ def _resolved(settings: DataSettings, source: Dataset) -> DataSettings:
         benchmark=is_benchmark(source.name) if settings.benchmark is None else settings.benchmark,
         target=Names(tuple(map(domain.spelling, settings.target))),
         domains=Names(tuple(map(domain.spelling, domains_named(settings.domains, source)))),
-        ood=tuple(label.rejoined(settings.ood, WITHHELD)),
-        ood_val=tuple(label.rejoined(settings.ood_val, WITHHELD)),
+        ood=_with_classes_spelled(settings.ood, label),
+        ood_val=_with_classes_spelled(settings.ood_val, label),
+    )
+
+
+def _with_classes_spelled(sets: Sequence[str], label: Column) -> tuple[str, ...]:
+    return tuple(
+        WITHHELD + label.spelling(name.removeprefix(WITHHELD))
+        if name.startswith(WITHHELD)
+        else name
+        for name in label.rejoined(sets, WITHHELD)
     )
 
 
@@ -102,7 +122,7 @@ def _check_ood_names(settings: DataSettings) -> None:
 
 def _add_ood_sets(
     masks: dict[str, tuple[Dataset, np.ndarray]],
-    open_dataset: Callable[[str], Dataset],
+    open_dataset: Opener,
     settings: DataSettings,
 ) -> list[str]:
     """Add each as `ood:NAME`, and say what was left out of them."""
@@ -112,7 +132,7 @@ def _add_ood_sets(
         if name.startswith(WITHHELD):
             dataset, mask = masks.pop(name)
         else:
-            dataset = at_source_depth(open_dataset(name), source, settings)
+            dataset = at_source_depth(_open_ood_set(name, open_dataset), source, settings)
             mask = evaluation_part(dataset.index)
             known = _copies(dataset, mask, [everything], settings)
             if known.sum() > mask.sum() / 2:
@@ -137,6 +157,18 @@ def _add_ood_sets(
     return notes
 
 
+def _open_ood_set(name: str, open_dataset: Opener) -> Dataset:
+    try:
+        return open_dataset(name, AUTOMATIC)
+    except InputError as error:
+        if "--set data." not in str(error):
+            raise
+        raise InputError(
+            f"{error}\nBut those settings are for data.source, and {name} is an OOD set. "
+            "Give the path of one table, or of the folder that holds only its images."
+        ) from None
+
+
 def _copies(
     dataset: Dataset,
     mask: np.ndarray,
@@ -159,18 +191,11 @@ def _are_benchmarks(settings: DataSettings, *datasets: Dataset) -> bool:
     )
 
 
-def _classes(source: Dataset, masks: Masks, labelled: bool) -> tuple[str, ...]:
+def _classes(source: Dataset, masks: Masks) -> tuple[str, ...]:
     train, val, test = (masks[name][1] for name in ("train", "val", "test"))
-    if not labelled:
-        return ()
-    label = source.index.label
-    if (unlabelled := (train | val | test) & label.among("")).any():
-        raise InputError(
-            f"{source.name} has {unlabelled.sum()} images without a class, such as "
-            f"{source.names(np.flatnonzero(unlabelled)[:1])[0]}.\nExpected {EXPECTED}."
-        )
-    if len(classes := label.present(train | val)) < 2:
+    if len(classes := source.index.label.present(train | val)) < 2:
         raise InputError(f"{source.name} has only one class to train on, {classes[0]!r}.")
+    check_shared_classes(source, train, val, test)
     return tuple(classes)
 
 
@@ -217,6 +242,8 @@ def _decode(
 
 
 def _check_sizes(sets: Mapping[str, ImageSet], settings: DataSettings) -> None:
+    if not sets["train"]:
+        raise InputError(f"None of the training images of {settings.source} can be read.")
     for key, names, partner in (
         ("ood", settings.ood, "test"),
         ("ood_val", settings.ood_val, "val"),

@@ -18,21 +18,24 @@ from raysweep.data.index import EMPTY, Index, content_digest, loaded
 from raysweep.data.parallel import in_chunks
 from raysweep.data.pixels import Pixels, Shards
 from raysweep.data.readers.base import Reader, Sample
+from raysweep.data.readers.settings import ReadSettings
 from raysweep.errors import InputError
 from raysweep.hashing import digest
 
 # Raise it when indexing or decoding gives other values: caches and results then start afresh.
 REVISION = 1
+# Raise it when the same files may be read otherwise. Only datasets that are get new ids.
+READING_REVISION = 2
 
 THUMBNAILS_AT_ONCE = 4096
 NOT_READ = -1  # the depth of a file that the disk failed to give, and may give next time
 
 
 class Dataset:
-    def __init__(self, name: str, origin: Path, reader: Reader) -> None:
+    def __init__(self, name: str, origin: Path, reader: Reader, settings: ReadSettings) -> None:
         self.name = name
         self.reader = reader
-        self._cache_for = partial(Cache, origin, REVISION, reader.layout)
+        self._cache_for = partial(Cache, origin, REVISION, reader.reading.layout, settings.hashed())
         self._cache = self._cache_for()
         self.index = self._cached_index()
         # A file that could not be read before may be readable now, though it has not changed.
@@ -121,7 +124,7 @@ class Dataset:
     def _cached_index(self) -> Index:
         files = self.reader.files
         stamps = np.fromiter(map(_stamp, files), (np.int64, 3), len(files))
-        key = digest(files, stamps.tobytes())
+        key = digest(READING_REVISION, files, stamps.tobytes(), self.reader.reading.used)
         return Index.of(self._cache.arrays("index", key, lambda: Index.build(self.reader).arrays()))
 
     def _samples(self, rows: np.ndarray) -> Iterator[tuple[int, Sample]]:

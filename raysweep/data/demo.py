@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random import Generator
 
 from raysweep.data.catalog import PACS_DOMAINS
-from raysweep.data.readers.base import Sample
+from raysweep.data.readers.base import Reading, Sample
 from raysweep.data.readers.coco import Annotations
 from raysweep.hashing import derive_seed, digest
 
@@ -29,8 +29,8 @@ class DemoReader:
     files = (__file__,)
 
     @property
-    def layout(self) -> str:
-        return f"generated ({self.name})"
+    def reading(self) -> Reading:
+        return Reading(f"generated ({self.name})")
 
     def samples(self) -> Iterator[Sample]:
         return DRAWINGS[self.name](np.random.default_rng(derive_seed(self.name)))

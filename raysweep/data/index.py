@@ -2,18 +2,19 @@
 
 import hashlib
 import re
-import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import count
 
 import numpy as np
 
 from raysweep.data.cache import Arrays
 from raysweep.data.parallel import in_chunks
-from raysweep.data.readers.base import SPLITS, Content, Reader
+from raysweep.data.readers.base import Content, Reader
+from raysweep.data.spelling import name_key, tidy, value_key
 from raysweep.errors import InputError
 
 MOST_CLASSES = 100_000
@@ -39,7 +40,9 @@ class Column:
 
     def spelling(self, name: str) -> str:
         """`name` as this column spells it, if it has it."""
-        return next((own for own in self.names.tolist() if _key(own) == _key(name)), name)
+        names = self.names.tolist()
+        alike = (own for key in (name_key, value_key) for own in names if key(own) == key(name))
+        return next(alike, name)
 
     def rejoined(self, items: Sequence[str], prefix: str = "") -> list[str]:
         """`items` from text that was cut at commas, with this column's own names made whole."""
@@ -88,14 +91,11 @@ class Index:
         """A reader's contents are all in memory or all paths. Paths are read by every core."""
         digests, paths, codes = array("Q"), [], array("i")
         codebooks: list[dict[str, int]] = [defaultdict(count().__next__) for _ in _COLUMNS]
-        for name, content, label, domain, split, group in reader.samples():
-            if split and split.strip().lower() not in SPLITS:
-                raise InputError(f"{name}: the split {split!r} is not train, val or test.")
+        for _, content, *texts in reader.samples():
             if isinstance(content, str):
                 paths.append(content)
             else:
                 digests.append(content_digest(content))
-            texts = (label, domain, SPLITS.get(split.strip().lower(), ""), group)
             codes.extend(map(dict.__getitem__, codebooks, texts))
         if len(codebooks[0]) > MOST_CLASSES:
             raise InputError(
@@ -107,7 +107,9 @@ class Index:
             digests.extend(chunk)
         table = np.array(codes).reshape(-1, len(_COLUMNS))
         hashes = np.array(digests, "<u8")
-        return cls(hashes, hashes, *map(_column, codebooks, table.T))
+        # A table may spell one number in several ways, but folders `0` and `00` are two.
+        key = value_key if reader.reading.used else name_key
+        return cls(hashes, hashes, *map(partial(_column, key), codebooks, table.T))
 
 
 _COLUMNS = [field.name for field in fields(Index) if field.type is Column]
@@ -136,27 +138,18 @@ def _content_digests(paths: list[str]) -> list[int]:
     return [content_digest(path) for path in paths]
 
 
-def _tidy(name: str) -> str:
-    """Without control characters or stray spaces, and with accents in one form."""
-    return unicodedata.normalize("NFC", re.sub(r"[\s\x00-\x1f]+", " ", name).strip())
-
-
-def _key(name: str) -> str:
-    """Equal for names that people read as the same. Single letters keep their case."""
-    name = unicodedata.normalize("NFKC", _tidy(name))
-    return name.casefold() if len(name) > 1 else name
-
-
 def _parts(name: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(_key, name.split(","))))
+    return tuple(filter(None, map(name_key, name.split(","))))
 
 
-def _column(codebook: dict[str, int], codes: np.ndarray) -> Column:
+def _column(key_of: Callable[[str], str], codebook: dict[str, int], codes: np.ndarray) -> Column:
     """Each name in its most frequent spelling, sorted with numbers by value."""
     uses = dict(zip(codebook, np.bincount(codes).tolist(), strict=True))
-    spellings = {_key(text): text for text in sorted(codebook, key=lambda text: (uses[text], text))}
+    spellings = {
+        key_of(text): text for text in sorted(codebook, key=lambda text: (uses[text], text))
+    }
     keys = sorted(spellings, key=lambda key: (re.sub(r"\d+", lambda n: n[0].zfill(20), key), key))
     ranks = {key: rank for rank, key in enumerate(keys)}
-    names = [_tidy(spellings[key]) for key in keys]
-    recoded = np.array([ranks[_key(text)] for text in codebook], np.int32)
+    names = [tidy(spellings[key]) for key in keys]
+    recoded = np.array([ranks[key_of(text)] for text in codebook], np.int32)
     return Column(np.array(names, str), recoded[codes])

@@ -29,6 +29,20 @@ def limited(index: Index, mask: np.ndarray, limit: int | None) -> np.ndarray:
     return kept
 
 
+def limited_with_every_class(index: Index, mask: np.ndarray, limit: int | None) -> np.ndarray:
+    """As `limited`, but a rare class keeps an image, even if that takes more than `limit`."""
+    kept = limited(index, mask, limit)
+    if limit is None or index.label.present(kept) == index.label.present(mask):
+        return kept
+    kept = np.zeros_like(mask)
+    for rows in per_domain(index, mask):
+        ordered = _stratified(index, rows)
+        _, firsts = np.unique(index.label.codes[ordered], return_index=True)
+        kept[ordered[firsts]] = True
+        kept[np.delete(ordered, firsts)[: max(0, limit - len(firsts))]] = True
+    return kept
+
+
 def long_tailed(index: Index, mask: np.ndarray, ratio: float) -> np.ndarray:
     """Class sizes that fall exponentially to `ratio` of the first, as Cao et al. (2019) draw them.
 

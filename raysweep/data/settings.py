@@ -3,14 +3,15 @@
 from typing import Annotated, Literal
 
 from raysweep.data.decode import Fit
-from raysweep.settings import Count, Fraction, Names, Rule, Settings, added
+from raysweep.data.readers.settings import ReadSettings
+from raysweep.settings import Count, Fraction, Names, Rule, added
 
 EACH = "each"  # as `data.target`: every domain in turn
 NO_NAMES = Names(())
 WITHHELD = "class:"  # begins an OOD set that is a class of the source
 
 
-class DataSettings(Settings):
+class DataSettings(ReadSettings):
     source: str = "cifar10"
     benchmark: bool | None = added(None)
     target: Names = NO_NAMES

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from raysweep.data.depth import FULL_DEPTH
 from raysweep.data.index import Index
 from raysweep.data.pixels import Pixels
 from raysweep.data.readers.coco import Annotations
-from raysweep.data.sampling import held_out, limited, long_tailed
+from raysweep.data.sampling import held_out, limited, limited_with_every_class, long_tailed
 from raysweep.data.settings import WITHHELD, DataSettings
 from raysweep.errors import InputError, unknown
 from raysweep.hashing import digest
@@ -81,17 +82,29 @@ class Splits:
         named |= {f"ood_val/{name}": images for name, images in self.ood_val.items()}
         return {name: images for name, images in named.items() if images}
 
+    def how_read(self) -> list[str]:
+        """The source's layout, and what each of its tables gave."""
+        assert self.train.dataset
+        reading = self.train.dataset.reader.reading
+        return [reading.layout, *reading.used]
+
     def fingerprints(self) -> dict[str, str]:
         return {name: images.fingerprint for name, images in self.sets().items()}
 
 
-def partition(dataset: Dataset, settings: DataSettings) -> tuple[dict[str, np.ndarray], list[str]]:
+def partition(
+    dataset: Dataset, settings: DataSettings, only_labelled: bool
+) -> tuple[dict[str, np.ndarray], list[str]]:
     """Masks of train, val, test and each withheld class's images, and notes on any left out."""
     index = dataset.index if settings.benchmark else dataset.index_with_copies
     sources, tested = _domains(dataset, settings)
     withheld = withheld_classes(dataset, settings)
-    given = {name: index.split.among(name) for name in ("train", "val", "test", "")}
-    if given[""].any() and not given[""].all():
+    usable = np.ones(len(index), bool)
+    notes: list[str] = []
+    if only_labelled and index.label.present() != [""]:
+        usable, notes = _labelled(dataset, settings.target)
+    given = {name: index.split.among(name) & usable for name in ("train", "val", "test", "")}
+    if given[""].any() and (usable & ~given[""]).any():
         raise InputError(
             f"In {dataset.name}, {dataset.names(np.flatnonzero(given[''])[:1])[0]} has no split "
             "although other images do. Give every image a split, or none."
@@ -99,7 +112,7 @@ def partition(dataset: Dataset, settings: DataSettings) -> tuple[dict[str, np.nd
 
     train, test = given["train"] | given[""], given["test"]
     if settings.target and settings.target_part == "all":
-        test = tested
+        test = tested & usable
     elif not test.any():
         # The two sides apart, so that the target's images have no say in the sources' split.
         for part in (sources, tested & ~sources):
@@ -118,20 +131,20 @@ def partition(dataset: Dataset, settings: DataSettings) -> tuple[dict[str, np.nd
     if settings.val_fraction == 0:
         val = np.zeros_like(val)
 
-    notes = []
     if not settings.benchmark:
         unseen, kind = (tested, "target") if settings.target else (test, "test")
         leaked = (train | val) & _copies_of(index, unseen)
         train, val = train & ~leaked, val & ~leaked
         validated = train & _copies_of(index, val)
         train = train & ~validated
-        notes = [
+        notes += [
             f"Copies of {name} images left out of training: {mask.sum()}"
             for name, mask in ((kind, leaked), ("validation", validated))
             if mask.any()
         ]
 
-    train = long_tailed(index, limited(index, train, settings.limit), settings.imbalance)
+    limit_training = limited_with_every_class if only_labelled else limited
+    train = long_tailed(index, limit_training(index, train, settings.limit), settings.imbalance)
     if settings.val_fraction:
         lacking = ~np.isin(index.domain.codes, index.domain.codes[val])
         made = held_out(index, train & lacking, settings.val_fraction)
@@ -144,6 +157,22 @@ def partition(dataset: Dataset, settings: DataSettings) -> tuple[dict[str, np.nd
         part = test if WITHHELD + name in settings.ood else val
         masks[WITHHELD + name] = limited(index, part & index.label.among(name), settings.limit)
     return masks, notes
+
+
+def _labelled(dataset: Dataset, target: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+    """A mask of the images that have a class, and a note for each split that has others."""
+    index, notes = dataset.index, []
+    unlabelled = index.label.among("")
+    if target and unlabelled[index.domain.among(*target)].all():
+        raise InputError(f"No image of the target domain, {target[0]}, has a class to test on.")
+    for split in index.split.present(unlabelled):
+        rows = np.flatnonzero(unlabelled & index.split.among(split))
+        kind, example = f"{split} images".strip(), Path(dataset.names(rows[:1])[0]).name
+        note = f"{len(rows):,} {kind} without a class are left out, such as {example}"
+        if split in ("val", "test") and len(rows) == index.split.among(split).sum():
+            note += f". The {split} set is taken from the training images"
+        notes.append(note)
+    return ~unlabelled, notes
 
 
 def evaluation_part(index: Index) -> np.ndarray:

@@ -14,6 +14,8 @@ from raysweep.hashing import digest
 @dataclass(frozen=True)
 class Survey:
     layout: str
+    used: list[str]  # what each table gave
+    unused: list[str]  # files and images that play no part
     images: int
     fingerprint: str
     classes: list[str]
@@ -25,7 +27,7 @@ class Survey:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Survey":
-        index = dataset.index
+        index, reading = dataset.index, dataset.reader.reading
         _, bad = dataset.thumbnails(np.arange(len(index)))
         readable = np.ones(len(index), bool)
         readable[bad] = False
@@ -37,7 +39,9 @@ class Survey:
         cells = Counter(zip(domains, labels, strict=True))
         classes = index.label.present(rows)
         return cls(
-            layout=dataset.reader.layout,
+            layout=reading.layout,
+            used=list(reading.used),
+            unused=list(reading.unused),
             images=len(rows),
             fingerprint=digest(
                 index.digests[rows].tobytes(),

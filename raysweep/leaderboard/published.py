@@ -40,14 +40,23 @@ def published(row: Row, sweep: SweepRecord) -> Published | None:
                 figures = zip(table["metrics"], line[count:], strict=True)
                 metrics = {name: value for name, value in figures if value != ""}
                 if 0 < len(targets) < table.get("targets", 0):  # the mean would be over others
-                    names = (f"oracle/{target}/accuracy" for target in targets)
-                    metrics = {name: metrics[name] for name in names if name in metrics}
+                    metrics = {
+                        f"oracle/{target}/accuracy": metrics[name]
+                        for target in targets
+                        if (name := f"oracle/{_papers_name(target)}/accuracy") in metrics
+                    }
                 protocol = _protocol(table) | dict(zip(table["keys"], line, strict=False))
                 dataset = "data.source" if "data.source" in config else "pretrain.source"
                 if not (metrics and _agrees(config.get(dataset), protocol[dataset])):
                     return None
                 return Published(table["source"], metrics, _differences(protocol, config, sweep))
     return None
+
+
+def _papers_name(domain: str) -> str:
+    """VLCS's authors and DomainBed name its folders differently."""
+    others = {"caltech": "caltech101", "pascal": "voc2007", "sun": "sun09"}
+    return others.get(domain.lower(), domain.lower())
 
 
 def _protocol(table: Mapping[str, Any]) -> dict[str, Value]:

@@ -13,7 +13,7 @@ from raysweep.data.decode import UNREADABLE_ERRORS, Fit, decode, fault
 from raysweep.data.depth import FULL_DEPTH
 from raysweep.data.parallel import in_chunks
 from raysweep.data.readers.base import is_image
-from raysweep.data.readers.folders import walk
+from raysweep.data.readers.tree import walk
 from raysweep.errors import InputError
 
 FORMAT = 2

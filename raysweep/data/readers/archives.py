@@ -1,4 +1,4 @@
-"""The files that CIFAR, SVHN and DTD are published as, read without unpacking."""
+"""The files that CIFAR and SVHN are published as, read without unpacking."""
 
 import pickle
 import tarfile
@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from raysweep.data.readers.base import Sample, is_hidden, is_image
+from raysweep.data.readers.base import Reading, Sample
 
 
 @dataclass(frozen=True)
 class CifarReader:
     files: Sequence[str]
-    layout = "CIFAR archive"
+    reading = Reading("CIFAR archive")
 
     def samples(self) -> Iterator[Sample]:
         # Unpickling is safe only because the catalogue has verified the archive's checksum.
@@ -34,7 +34,7 @@ class CifarReader:
 @dataclass(frozen=True)
 class SvhnReader:
     files: Sequence[str]
-    layout = "SVHN test matrix"
+    reading = Reading("SVHN test matrix")
 
     def samples(self) -> Iterator[Sample]:
         from scipy.io import loadmat
@@ -43,19 +43,6 @@ class SvhnReader:
         images = matrix["X"].transpose(3, 0, 1, 2)
         for row, label in enumerate(matrix["y"].ravel()):
             yield Sample(f"row {row}", images[row], str(label % 10), split="test")
-
-
-@dataclass(frozen=True)
-class TarReader:
-    """A tar archive of `class/image` folders."""
-
-    files: Sequence[str]
-    layout = "tar archive of images"
-
-    def samples(self) -> Iterator[Sample]:
-        for path, content in _members(self.files[0]):
-            if is_image(path.name) and not any(map(is_hidden, path.parts)):
-                yield Sample(str(path), content, path.parent.name)
 
 
 def _members(archive: str) -> Iterator[tuple[PurePosixPath, bytes]]:

@@ -1,9 +1,8 @@
 """What every way of storing images is reduced to."""
 
-import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,17 +14,6 @@ Content = bytes | str | np.ndarray
 IMAGE_SUFFIXES = {
     *("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif"),
     *("ppm", "pgm", "pbm", "pnm", "jp2", "tga", "heic", "heif"),
-}
-
-SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "crossval": "val",
-    "test": "test",
-    "testing": "test",
 }
 
 
@@ -40,10 +28,20 @@ class Sample(NamedTuple):
     group: str = ""
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How a dataset was understood, in sentences for the user."""
+
+    layout: str
+    used: Sequence[str] = ()  # what each table gave
+    unused: Sequence[str] = ()  # files and images that played no part, with the reason
+    # Why the classes are uncertain. Pretraining and OOD sets need none, so this is no error yet.
+    doubt: str = ""
+
+
 class Reader(Protocol):
     @property
-    def layout(self) -> str:
-        """How the data is arranged, in words."""
+    def reading(self) -> Reading: ...
 
     @property
     def files(self) -> Sequence[str]:
@@ -57,26 +55,37 @@ class Reader(Protocol):
 class Listing:
     """A reader of image files that something has already listed."""
 
-    layout: str
+    reading: Reading
     entries: Sequence[Sample]
-    lists: Sequence[str] = ()  # the files that did the listing
+    tables: Sequence[str] = ()  # the files that did the listing
 
     @property
     def files(self) -> Sequence[str]:
-        return [*self.lists, *(entry.name for entry in self.entries)]
+        return [*self.tables, *(entry.name for entry in self.entries)]
 
     def samples(self) -> Iterator[Sample]:
         return iter(self.entries)
 
 
 def is_image(name: str) -> bool:
-    return name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
+    _, dot, suffix = name.rpartition(".")
+    return bool(dot) and suffix.lower() in IMAGE_SUFFIXES
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def split_in_name(path: PurePath) -> str:
-    """The split in `test.csv`, `photo_test_kfold.txt` or `test-00000-of-00002.parquet`."""
-    return next((word for word in re.split(r"[^a-z]+", path.stem.lower()) if word in SPLITS), "")
+def some(names: Iterable[str], most: int = 6) -> str:
+    """The first few names, for a message."""
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def choices(problem: str, setting: str, values: Iterable[str]) -> str:
+    """A message that ends with the `--set` for each way to settle `problem`."""
+    options = [f"--set {shlex.quote(f'data.{setting}={value}')}" for value in values]
+    if len(options) > 12:
+        options = [*options[:10], "…", options[-1]]
+    return "\n  ".join([f"{problem} Choose one:", *options])

@@ -1,85 +1,218 @@
-"""Images in folders: `[domain/]class/image` or flat, with or without a level of splits."""
+"""What the folders above an image say: `[domain/]class/image`, with or without splits."""
 
-import os
-from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from raysweep.data.readers.base import SPLITS, Listing, Sample, is_hidden
+from raysweep.data.readers.base import choices, some
+from raysweep.data.readers.names import FILLERS, SPLITS, only_split_in, rest_of, split_in, words
+from raysweep.data.readers.settings import AUTO
+from raysweep.data.readers.tree import Parts
+from raysweep.data.spelling import name_key
 from raysweep.errors import InputError
 
-Parts = tuple[str, ...]
-Tree = dict[Parts, list[str]]  # each folder's path from the root, and its files' paths
+Counts = Mapping[Parts, int]  # the number of images in each folder
 
-ROLES = {0: (), 1: ("label",), 2: ("domain", "label")}
-WHOLE = "full"  # VLCS keeps a second copy of its splits' images in folders of this name
-
-
-def walk(root: Path) -> Tree:
-    def visit(
-        folder: str, parts: Parts, above: frozenset[int]
-    ) -> Iterator[tuple[Parts, list[str]]]:
-        if (inode := os.stat(folder).st_ino) in above:
-            return  # a link back to a folder that holds it
-        with os.scandir(folder) as found:
-            entries = [entry for entry in found if not is_hidden(entry.name)]
-        yield parts, sorted(entry.path for entry in entries if not entry.is_dir())
-        for name, path in sorted((entry.name, entry.path) for entry in entries if entry.is_dir()):
-            yield from visit(path, (*parts, name), above | {inode})
-
-    try:
-        return dict(visit(str(root), (), frozenset()))
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+# Folders that stand beside splits and are none. VLCS keeps a second copy of its images in `full`.
+BESIDE_SPLITS = {"full", "extra", "unlabeled", "unlabelled", "pred", "predict", "sample", "samples"}
+STRAY_SHARE = 0.05  # of the images, which may lie outside the folder that wraps the rest
+SHARED_BY_DOMAINS = 1 / 3  # of the images, whose class must be in several domains
 
 
-def read_folders(images: Tree) -> Listing:
-    """The usual depth decides what the folders mean. Images at any other depth get no class."""
-    level = _split_level(images)
-    if level is not None:
-        images = {parts: files for parts, files in images.items() if _at(parts, level) != WHOLE}
-    splits = {parts: "" if level is None else _at(parts, level) for parts in images}
-    others = {p: tuple(name for n, name in enumerate(p) if n != level) for p in images}
+class Place(NamedTuple):
+    """What a folder's path says about its images."""
 
-    depths: Counter[int] = Counter()
-    for parts, files in images.items():
-        if SPLITS.get(splits[parts]) != "test" or len(set(splits.values())) == 1:
-            depths[len(others[parts])] += len(files)
-    depth = depths.most_common(1)[0][0]
-    usual = [names for names in others.values() if len(names) == depth]
-    # A level with one name throughout, such as `images`, only wraps the others.
-    telling = [n for n in range(depth) if len({names[n] for names in usual}) > 1]
-    roles = ROLES.get(len(telling), ())
-
-    samples = []
-    for parts, files in images.items():
-        names = others[parts]
-        fields = {
-            role: names[n] for role, n in zip(roles, telling, strict=False) if len(names) == depth
-        }
-        label, domain = fields.get("label", ""), fields.get("domain", "")
-        samples += [Sample(file, file, label, domain, splits[parts]) for file in files]
-    layout = (
-        "/".join([*roles, "image folders"]).replace("label", "class")
-        if roles
-        else "unlabelled images"
-    )
-    return Listing(layout + (", with splits" if level is not None else ""), samples)
+    label: str = ""
+    domain: str = ""
+    split: str = ""
+    group: str = ""
+    innermost: str = ""  # the last name that tells folders apart
 
 
-def _at(parts: Parts, level: int) -> str:
-    return parts[level].lower() if level < len(parts) else ""
+class Folders:
+    """The folders at the usual depth decide what each level means."""
 
+    def __init__(self, counts: Counts, pattern: str = AUTO) -> None:
+        self.doubt = ""
+        self.splits, names = _without_splits(counts)
+        self.left_out = [parts for parts in counts if parts not in names]
+        self._counts: Counter[Parts] = Counter()
+        self._training: Counter[Parts] = Counter()
+        for parts, own in names.items():
+            self._counts[own] += counts[parts]
+            if self.splits[parts] in ("train", ""):
+                self._training[own] += counts[parts]
+        self._training = self._training or self._counts
 
-def _split_level(images: Tree) -> int | None:
-    """The level whose folders are all splits. One class called `train` does not make one."""
-    for level in range(max(map(len, images))):
-        names = {_at(parts, level) for parts in images} - {"", WHOLE}
-        if names and names <= SPLITS.keys():
-            return level
-        if len(splits := sorted(names & SPLITS.keys())) > 1:
+        depths: Counter[int] = Counter()
+        for own, count in self._training.items():
+            depths[len(own)] += count
+        depth = max(depths, key=depths.__getitem__, default=0)
+        self._usual = [own for own in self._counts if len(own) == depth]
+        self._levels = [level for level in range(depth) if not self._only_wraps(level)]
+        self.roles = self._infer_roles() if pattern == AUTO else self._given_roles(pattern)
+
+        self._classes = {name_key(self._by_level(own).label) for own in self._training} - {""}
+        self.places = {parts: self._place(own, self.splits[parts]) for parts, own in names.items()}
+        self._clear_placeholder_classes()
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self._classes) and not are_parts(self._classes)
+
+    @property
+    def layout(self) -> str:
+        text = "/".join([*self.roles, "image folders"]) if self.roles else "unlabelled images"
+        if self.roles and len(self.roles) < len(self._levels):
+            text += ", with subfolders in the classes"
+        return text + (", with splits" if any(self.splits.values()) else "")
+
+    def _only_wraps(self, level: int) -> bool:
+        """Whether a level has one name throughout, such as `images`."""
+        name, *others = {own[level] for own in self._usual}
+        if others:
+            return False
+        outside = sum(
+            count
+            for own, count in self._training.items()
+            if len(own) > level and own[level] != name and own[:level] == self._usual[0][:level]
+        )
+        return name.lower() in FILLERS or outside <= STRAY_SHARE * self._training.total()
+
+    def _given_roles(self, pattern: str) -> list[str]:
+        if len(roles := pattern.split("/")) > len(self._levels):
+            example = "/".join(self._usual[0][level] for level in self._levels) or "none"
             raise InputError(
-                f"The folders {' and '.join(splits)} look like splits, but "
-                f"{min(names - SPLITS.keys())!r} beside them is not one. Move it away or rename it."
+                f"data.folders={pattern} has {len(roles)} levels, but {len(self._levels)} levels "
+                f"of folders tell the images apart ({example})."
             )
-    return None
+        return roles
+
+    def _infer_roles(self) -> list[str]:
+        """Domains have classes in common, and classes have subfolders of their own."""
+        if len(self._levels) < 2:
+            return ["class"] if self._levels else []
+        first, second, *deeper = self._levels
+        shared = self._share_in_several(second, first)
+        repeats_below = any(self._share_in_several(level, second) for level in deeper)
+        tops = {own[first] for own in self._training if len(own) > first}
+        # One folder with subfolders and one without could also be a wrapper and some strays.
+        lopsided = len(tops) == 2 and len({own[first] for own in self._usual}) == 1
+        if not (repeats_below or lopsided):
+            if shared == 0:
+                return ["class"]
+            if shared >= SHARED_BY_DOMAINS:
+                return ["domain", "class"]
+        example = "/".join(self._usual[0][level] for level in self._levels)
+        patterns = ["class", "domain/class", "any/class"]
+        if deeper:
+            patterns += ["domain/any/class", "any/domain/class", "any/any/class"]
+        problem = f"Nothing shows which level of folders such as {example} is the class."
+        self.doubt = choices(problem, "folders", patterns)
+        return [] if deeper else ["domain", "class"]
+
+    def _share_in_several(self, level: int, above: int) -> float:
+        """The share of images whose name at `level` occurs under several names at `above`."""
+        parents = defaultdict(set)
+        for own in self._usual:
+            parents[name_key(own[level])].add(own[above])
+        shared = (own for own in self._usual if len(parents[name_key(own[level])]) > 1)
+        return sum(map(self._counts.__getitem__, shared)) / self._counts.total()
+
+    def _by_level(self, names: Parts) -> Place:
+        last = self._levels[len(self.roles) - 1] if self.roles else -1
+        wrappers = (level for level in range(last) if level not in self._levels)
+        if len(names) <= last or any(names[n] != self._usual[0][n] for n in wrappers):
+            return Place()
+        found = {role: names[level] for role, level in zip(self.roles, self._levels, strict=False)}
+        innermost = [names[level] for level in self._levels if level < len(names)]
+        return Place(
+            label=found.get("class", ""),
+            domain=found.get("domain", ""),
+            group=found.get("group", ""),
+            innermost=innermost[-1] if innermost else "",
+        )
+
+    def _place(self, names: Parts, split: str) -> Place:
+        place = self._by_level(names)._replace(split=split)
+        # One split may have a wrapper that the others lack, so its class is at another level.
+        if split in ("val", "test") and name_key(place.label) not in self._classes:
+            known = [name for name in names if name_key(name) in self._classes]
+            if known and len(names) != len(self._usual[0]):
+                return place._replace(label=known[0], innermost=known[0])
+        return place
+
+    def _clear_placeholder_classes(self) -> None:
+        """A split whose only folder is no class, such as `test/unknown`, is unlabelled."""
+        for split in ("val", "test"):
+            own = {parts: place for parts, place in self.places.items() if place.split == split}
+            labels = {name_key(place.label) for place in own.values()}
+            if len(labels) == 1 and not labels & self._classes:
+                self.places |= {
+                    parts: place._replace(label="", innermost="") for parts, place in own.items()
+                }
+
+    def left_out_note(self, counts: Counts) -> list[str]:
+        if not (count := sum(counts.get(parts, 0) for parts in self.left_out)):
+            return []
+        folders = ["/".join(parts) or "the top folder" for parts in self.left_out]
+        return [f"{count:,} images are in no split, and are left out: {some(folders, 3)}"]
+
+
+def are_parts(names: Iterable[str]) -> bool:
+    """Whether folders differ only in a number, as `part_1` and `part_2` do."""
+    return len({re.sub(r"\d+", "", name) for name in set(names)}) == 1
+
+
+def _without_splits(counts: Counts) -> tuple[dict[Parts, str], dict[Parts, Parts]]:
+    """Each folder's split and its other names. A folder beside the splits has neither."""
+    paths = _without_doubled_names(list(counts))
+    deepest = max(map(len, paths.values()), default=0)
+    names_at = [{own[n] for own in paths.values() if len(own) > n} for n in range(deepest)]
+    found = [(level, _splits_among(names)) for level, names in enumerate(names_at)]
+    level, splits = max(found, key=lambda pair: len(set(pair[1].values())), default=(0, {}))
+    if not splits:
+        return dict.fromkeys(paths, ""), paths
+    # What is left of `mnist_train` and `svhn_train` is a level of its own.
+    rests = {name: "" if only_split_in(name) else "_".join(rest_of(name)) for name in splits}
+    keeps_rest = len(set(rests.values())) > 1 and all(rests.values())
+    kept = {parts: own for parts, own in paths.items() if own[level:] and own[level] in splits}
+    others = {}
+    for parts, own in kept.items():
+        rest = [rests[own[level]]] if keeps_rest else []
+        others[parts] = (*own[:level], *rest, *own[level + 1 :])
+    return {parts: splits[own[level]] for parts, own in kept.items()}, others
+
+
+def _without_doubled_names(folders: list[Parts]) -> dict[Parts, Parts]:
+    """Unpacking `train.zip` often gives `train/train`. A class called `train` has siblings."""
+    children = defaultdict(set)
+    for parts in folders:
+        for level, name in enumerate(parts):
+            children[parts[:level]].add(name)
+    return {
+        parts: tuple(
+            name
+            for level, name in enumerate(parts)
+            if not (level and children[parts[:level]] == {parts[level - 1]})
+        )
+        for parts in folders
+    }
+
+
+def _splits_among(names: set[str]) -> dict[str, str]:
+    """The split of each name that is one, if these are a level of splits."""
+    kinds = defaultdict(set)
+    for name in filter(split_in, names):
+        kinds[rest_of(name)].add(split_in(name))
+    # `seg_train` is a split beside `seg_test`, but `bullet_train` is a class.
+    splits = {
+        name: split_in(name)
+        for name in names
+        if only_split_in(name) or (split_in(name) and len(kinds[rest_of(name)]) > 1)
+    }
+    others = [name for name in names - splits.keys() if not BESIDE_SPLITS & set(words(name))]
+    if len(set(splits.values())) > 1:
+        return splits if len(others) <= len(splits) else {}
+    return splits if not others and all(name.lower() in SPLITS for name in splits) else {}

@@ -13,7 +13,8 @@ from typing import Any
 
 from fsspec.utils import glob_translate
 
-from raysweep.data.readers.base import SPLITS, is_image, split_in_name
+from raysweep.data.readers.base import is_image
+from raysweep.data.readers.names import SHARD, SPLITS, split_in
 from raysweep.errors import InputError, unknown
 
 Splits = dict[str, list[RepoPath]]  # "" holds the files whose split is not stated
@@ -22,9 +23,7 @@ Links = dict[str, str]  # each path in the local folder, and the repository's fi
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 SYNONYMS = {"dev": "validation", "eval": "test", "evaluation": "test"}
-DEEPEST_PARQUET = 3  # levels of folders in which the readers look for it
 
-SHARD = re.compile(r"([\w.]+)-\d{5}-of-\d{5}.*")
 # What the hub's converter writes. It divides a split of over 10,000 files into parts.
 CONVERTED = re.compile(r"[^/]+/(?P<partial>partial-)?(?P<split>[\w.]+)(-part\d+)?/\d{4}\.parquet")
 
@@ -213,9 +212,7 @@ def _parquet_links(splits: Splits) -> Links:
 
 
 def _is_understood(split: str, file: RepoPath) -> bool:
-    if len(file.parent.parts) > DEEPEST_PARQUET:
-        return False
-    said = split_in_name(file) or file.parent.name.lower()
+    said = split_in(file.stem) or file.parent.name.lower()
     return not split or (split in SPLITS and SPLITS.get(said) == SPLITS[split])
 
 

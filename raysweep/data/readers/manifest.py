@@ -1,86 +1,165 @@
-"""CSV manifests: a path and a label for each image, and perhaps its domain, split and group."""
+"""One table as a list of images, each with what the table says about it."""
 
-import csv
-import io
-import os
-import re
-from collections.abc import Sequence
-from itertools import islice
-from pathlib import Path
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import PurePosixPath
 
-from raysweep.data.readers.base import Listing, Sample, split_in_name
-from raysweep.data.readers.text import read_text, resolve
+from raysweep.data.readers.base import Sample, choices, is_image
+from raysweep.data.readers.columns import Columns, Fields, heading_for, read_fields
+from raysweep.data.readers.names import only_split_in, split_in
+from raysweep.data.readers.paths import Finder, probes_of
+from raysweep.data.readers.settings import AUTO, ReadSettings
+from raysweep.data.readers.tables import Table
 from raysweep.errors import InputError
 
-HEADINGS = {
-    "path": ("path", "filepath", "imagepath", "filename", "file", "image"),
-    "label": ("label", "class", "labelname", "classname"),
-    "domain": ("domain",),
-    "split": ("split",),
-    "group": ("group",),
-}
-ROWS_ABOVE_HEADER = 30
+# Where a role comes from, if not from a column.
+BY_NAME, BY_FOLDERS = "its name", "the folders"
 
 
-def is_manifest(file: Path) -> bool:
-    return len(_header(read_text(file))[2]) > 1
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    table: Table
+    paths: list[str]
+    fields: Fields
+    bases: list[str]  # the folders that its names start from
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def stem(self) -> str:
+        return stem_of(self.name)
+
+    @cached_property
+    def images(self) -> set[str]:
+        return set(self.paths)
+
+    @cached_property
+    def folders(self) -> list[str]:
+        return [path.rpartition("/")[0] for path in self.paths]
+
+    def has(self, role: str) -> bool:
+        return any(self.fields.values.get(role, ()))
+
+    def column(self, role: str) -> list[str]:
+        return self.fields.values.get(role) or [""] * len(self.paths)
+
+    def origin(self, role: str) -> str:
+        """The column that gives `role`, or where else it comes from, if anywhere."""
+        return self.fields.headings.get(role, "")
+
+    def giving(self, values: Columns, origin: str) -> "Manifest":
+        """With roles taken from elsewhere than its columns."""
+        if not values:
+            return self
+        headings = self.fields.headings | dict.fromkeys(values, origin)
+        fields = replace(self.fields, values=self.fields.values | values, headings=headings)
+        return replace(self, fields=fields)
+
+    def without(self, role: str) -> "Manifest":
+        values, headings = dict(self.fields.values), dict(self.fields.headings)
+        values.pop(role, None)
+        headings.pop(role, None)
+        return replace(self, fields=replace(self.fields, values=values, headings=headings))
+
+    def samples(self) -> list[Sample]:
+        columns = map(self.column, ("label", "domain", "split", "group"))
+        samples = map(Sample, self.paths, self.paths, *columns)
+        # A row that is repeated under a header is meant, as a way to oversample.
+        keeps_all = self.table.has_header or len(self.images) == len(self.paths)
+        return list(samples if keeps_all else dict.fromkeys(samples))
+
+    def describe(self) -> str:
+        where = f" in {', '.join(self.bases)}" if self.bases != ["."] else ""
+        return f"{self.name}: {len(self.paths):,} images{where}; {self.fields.describe()}"
 
 
-def read_manifests(files: Sequence[Path], folders: Sequence[Path]) -> Listing:
-    samples = [sample for file in files for sample in _read(file, folders)]
-    return Listing("CSV manifest", samples, [str(file) for file in files])
+def stem_of(name: str) -> str:
+    """`train` for `lists/train.csv`, and `labels train` for a sheet, `labels.xlsx#train`."""
+    file, _, sheet = name.partition("#")
+    return f"{PurePosixPath(file).stem} {sheet}".strip()
 
 
-def _read(file: Path, folders: Sequence[Path]) -> list[Sample]:
-    text = read_text(file)
-    separator, above, columns = _header(text)
-    if not columns:
-        raise InputError(
-            f"{file} has no `path` column. Its header should be: path,label "
-            "and optionally domain, split and group."
-        )
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    records = []
-    try:
-        header = next(islice(rows, above, None))
-        for row in rows:
-            if not any(cells := [cell.strip() for cell in row]) or row == header:
-                continue
-            record = {role: cells[n] if n < len(cells) else "" for role, n in columns.items()}
-            if any(cells[len(header) :]):
-                raise csv.Error(f"it has {len(cells)} cells under {len(header)} headings")
-            for role in ("path", "domain"):
-                if record.get(role) == "":
-                    raise csv.Error(f"it has no {role}")
-            records.append(record)
-    except csv.Error as error:
-        raise InputError(f"{file}, line {rows.line_num}: {error}.") from None
-    paths = resolve([record.pop("path") for record in records], file, folders)
-    defaults = {"split": split_in_name(file)}
-    if "label" not in columns:  # the images' folders are their classes, if there are several
-        parents = [os.path.basename(os.path.dirname(path)) for path in paths]
-        if len(set(parents)) > 1:
-            records = [
-                record | {"label": name} for record, name in zip(records, parents, strict=True)
-            ]
-    return [
-        Sample(path, path, **defaults | record) for path, record in zip(paths, records, strict=True)
+def split_of_file(name: str) -> str:
+    """From a file's own name, or else from its folder's."""
+    return split_in(stem_of(name)) or only_split_in(PurePosixPath(name).parent.name)
+
+
+def split_by_name(fields: Fields, name: str, rows: int, settings: ReadSettings) -> None:
+    """Give a table without a column of splits the split that its file is named after."""
+    is_open = "split" not in fields.values and settings.split_column == AUTO
+    if is_open and (split := split_of_file(name)):
+        fields.values["split"], fields.headings["split"] = [split] * rows, BY_NAME
+
+
+def read_manifest(table: Table, finder: Finder, settings: ReadSettings) -> Manifest | None:
+    """None if no column leads to an image."""
+    if not (heading := _path_heading(table, finder, settings)):
+        return None
+    others = {name: values for name, values in table.columns.items() if name != heading}
+    fields = read_fields(table.name, others, settings, table.has_header)
+    names, fields.headings = table.columns[heading], {"path": heading} | fields.headings
+    for role, values in {"path": names, "domain": fields.values.get("domain", ())}.items():
+        if "" in values:
+            raise InputError(
+                f"{table.file}, line {table.lines[values.index('')]}: it has no {role}."
+            )
+    split_by_name(fields, table.name, len(names), settings)
+
+    beside = str(table.file.parent)
+    labels = fields.values.get("label")
+    if labels and len(set(names)) < len(names):  # each class may number its files from 0
+        in_classes = [f"{label}/{name}" for label, name in zip(labels, names, strict=True)]
+        if finder.holds_all(beside, probes_of(in_classes)):
+            names = in_classes
+    rows_by_split = defaultdict(list)
+    for row, split in enumerate(fields.values.get("split") or [""] * len(names)):
+        rows_by_split[split].append(row)
+    paths, bases = list(names), []
+    for split, rows in rows_by_split.items():
+        base, found = finder.find(table.name, beside, [names[row] for row in rows], split)
+        bases.append(finder.shown(base))
+        for row, path in zip(rows, found, strict=True):
+            paths[row] = path
+    return Manifest(table, paths, fields, list(dict.fromkeys(bases)))
+
+
+def _path_heading(table: Table, finder: Finder, settings: ReadSettings) -> str:
+    """The column whose cells lead to images, whatever it is called."""
+    names_image = partial(finder.names_image, str(table.file.parent))
+    known = heading_for("path", table.name, table.columns, settings)
+    if known and any(map(names_image, probes_of(table.columns[known]))):
+        return known
+    if settings.path_column != AUTO:
+        return ""
+    files = {h: v for h, v in table.columns.items() if any(map(is_image, probes_of(v)))}
+    for heading, values in files.items():
+        if any(map(names_image, probes_of(values))):
+            return heading
+    if files:
+        return ""
+
+    # Without a suffix, a label or a row's number can be a file's name by chance.
+    ids = [
+        heading
+        for heading, values in table.columns.items()
+        if len(set(values)) > len(values) / 2
+        and sum(map(names_image, probes := probes_of(values))) > len(probes) / 2
     ]
+    if len(ids) > 1:
+        ids = [heading for heading in ids if not _counts_rows(table.columns[heading])] or ids[-1:]
+    if len(ids) > 1:
+        problem = f"Several columns of {table.name} could name its images."
+        raise InputError(choices(problem, "path_column", ids))
+    return ids[0] if ids and not _is_legend(table.columns) else ""
 
 
-def _header(text: str) -> tuple[str, int, dict[str, int]]:
-    """The separator, the number of rows above the header, and each known column's position."""
-    found: list[tuple[str, int, dict[str, int]]] = [(",", 0, {})]
-    for separator in ",;\t|":
-        rows = csv.reader(io.StringIO(text[:20_000], newline=""), delimiter=separator)
-        for above, row in enumerate(islice(rows, ROWS_ABOVE_HEADER)):
-            cells = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
-            columns = {
-                role: cells.index(name)
-                for role, names in HEADINGS.items()
-                for name in reversed(names)
-                if name in cells
-            }
-            if "path" in columns:
-                found.append((separator, above, columns))
-    return max(found, key=lambda header: len(header[2]))
+def _counts_rows(values: list[str]) -> bool:
+    return any(values == [str(start + row) for row in range(len(values))] for start in (0, 1))
+
+
+def _is_legend(columns: Columns) -> bool:
+    """A table of each class's number and name, in which nothing repeats."""
+    return len(columns) > 1 and all(len(set(values)) == len(values) for values in columns.values())
