@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Something that the user can correct. The message names the cause and the fix."""
 
 
+class Ambiguous(InputError):
+    """Data can be read in several ways. The message gives the setting for each."""
+
+
 class MissingData(InputError):
     """A dataset is not on this machine and could not be fetched."""
 

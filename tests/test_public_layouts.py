@@ -206,6 +206,8 @@ def test_openood(tmp_path):
         lines(lists / f"{split}_pets.txt", *(f"{p} {PETS.index(pet)}" for p, pet in rows))
     images(tmp_path / "images_classic", digits := [f"digits/test/{n}.png" for n in range(10)])
     ood = lines(lists / "test_digits.txt", *(f"{name} -1" for name in digits))
+    rows = in_classes(tmp_path / "images_classic", "birds/test/{label}/{n}.png")
+    lines(lists / "test_birds.txt", *(f"{path} {PETS.index(label)}" for path, label in rows))
     data = splits_of(lists, ood=ood)
     assert data.classes == PETS and data.train.domain_names == ("",)
     assert [len(own) for own in data.sets().values()] == [12, 12, 12, 10]

@@ -24,6 +24,7 @@ from tests.files import (
     opened,
     put,
     read,
+    settings_for,
     splits_of,
     told,
 )
@@ -111,7 +112,8 @@ def test_a_split_that_no_table_lists_comes_from_its_folders_under_the_same_label
 def test_an_image_with_two_labels_is_refused(tmp_path):
     table(flat(tmp_path) / "labels.csv", [*FLAT, (FLAT[0][0], "dog")])
     with pytest.raises(InputError, match=r"line 14: .*0\.png is 'dog' here and 'cat' above"):
-        read(tmp_path)
+        splits_of(tmp_path)
+    assert len(opened(tmp_path).index) == 12  # which is all that pretraining needs
 
 
 @pytest.mark.parametrize("heading", ["category", "labels", "Target"])
@@ -439,3 +441,98 @@ def test_the_commands_say_what_was_used_before_training(cli, tmp_path):
         json.loads(cli("data", source, "--json", "--set=data.label_column=none").out)["classes"]
         == []
     )
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [("id,site", "{n}.png,{site}"), ("id,site,label", "{n}.png,{site},0")],
+    ids=["another column", "a placeholder"],
+)
+def test_a_test_table_without_real_labels_is_not_scored_on(tmp_path, header, cells):
+    images(tmp_path, (f"{split}/{n}.png" for split in ("train", "test") for n in range(12)))
+    table(tmp_path / "train.csv", ((f"{n}.png", n % 2, n % 3) for n in range(12)), "id,site,label")
+    lines(tmp_path / "test.csv", header, *(cells.format(n=n, site=n % 2) for n in range(12)))
+    assert counts(tmp_path, "split") == {"train": 12} and "test.csv" in told(tmp_path)
+
+
+def test_one_hot_classes_may_have_the_names_of_roles(tmp_path):
+    rows = [(path, *(int(n % 3 == k) for k in range(3))) for n, (path, _) in enumerate(FLAT)]
+    table(flat(tmp_path) / "_classes.csv", rows, "filename,A,Y,group")
+    assert counts(tmp_path, "label") == {"A": 4, "Y": 4, "group": 4}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Image Name,Tumor Class,Patient ID", "{path},{pet},{n}"),
+        ('"file" "label"', '"{n}" "{path}" "{pet}"'),
+        ("file\tlabel", "{n}\t{path}\t{pet}"),
+        ("", "{pet} {path}"),
+        ("mask_path,img_path,label", "masks/{n}.png,{path},{pet}"),
+        ("id,x,y,kind", "{path},{n},{n},{pet}"),
+    ],
+)
+def test_tables_as_other_tools_write_them(tmp_path, header, row):
+    images(flat(tmp_path), (f"masks/{n}.png" for n in range(12)))
+    rows = (row.format(path=path, pet=pet, n=n) for n, (path, pet) in enumerate(FLAT))
+    lines(tmp_path / "license_plates.txt", header, *rows)
+    assert read(tmp_path) == dict(FLAT)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train_aug", "test"),
+        ("traindata", "testdata"),
+        ("Training", "PublicTest"),
+        ("train", "evaluation"),
+    ],
+)
+def test_a_test_folder_is_never_taken_for_a_domain(tmp_path, names):
+    for name in names:
+        in_classes(tmp_path, name + "/{label}/{n}.png")
+    assert counts(tmp_path, "split") == {"train": 12, "test": 12}
+
+
+def test_a_missing_split_folder_is_not_replaced_by_another(tmp_path):
+    rows = in_classes(tmp_path, "train/{label}{n}.png")
+    table(tmp_path / "train.csv", rows)
+    table(tmp_path / "test.csv", ((path.replace("train", "test"), pet) for path, pet in rows))
+    assert read(tmp_path) == dict(rows) and "test/cat0.png are not found" in told(tmp_path)
+
+
+def test_bare_names_are_found_in_their_domains(tmp_path):
+    rows = [(f"{n}.png", PETS[n % 3], site) for site in ("east", "west") for n in range(6)]
+    images(tmp_path, (f"{site}/{name}" for name, _, site in rows))
+    table(tmp_path / "a.csv", rows, "file,label,domain")
+    assert read(tmp_path, "domain") == {f"{site}/{name}": (site,) for name, _, site in rows}
+
+
+@pytest.mark.parametrize(
+    "extra", ["pets/pets/{label}/images/{n}.png", "pets/{label}/masks/{n}.png"]
+)
+def test_nested_copies_and_masks_are_left_out(tmp_path, extra):
+    rows = in_classes(tmp_path, "pets/{label}/images/{n}.png")
+    in_classes(tmp_path, extra)
+    assert read(tmp_path) == dict(rows) and "12 images are in no split or class" in told(tmp_path)
+
+
+def test_side_tables_and_unrelated_files_change_nothing(tmp_path):
+    rows = in_classes(tmp_path)
+    table(
+        tmp_path / "credits.csv",
+        ((path, n % 2) for n, (path, _) in enumerate(rows[:4])),
+        "file,artist",
+    )
+    table(tmp_path / "test_results.csv", ((path, 0.5) for path, _ in rows[:6]), "path,score")
+    put(tmp_path / "budget.xls", b"damaged")
+    put(tmp_path / "train.flist", b"")
+    assert read(tmp_path, "label", "split") == {path: (pet, "") for path, pet in rows}
+    assert all(name in told(tmp_path) for name in ("credits", "results", "budget", "flist"))
+
+
+def test_an_unlabeled_folder_serves_pretraining_only(tmp_path):
+    in_classes(tmp_path, "train/{label}/{n}.png")
+    images(tmp_path, (f"unlabeled/{n}.png" for n in range(20)))
+    settings = settings_for(tmp_path, val_fraction=0, test_fraction=0)
+    assert [len(Library().splits(settings, use).train) for use in ("labels", "images")] == [12, 32]

@@ -10,7 +10,7 @@ import numpy as np
 from raysweep.data.catalog import is_benchmark
 from raysweep.data.dataset import Dataset
 from raysweep.data.index import Column
-from raysweep.data.plausibility import check_labels, check_shared_classes
+from raysweep.data.plausibility import check_labels, check_shared_classes, misread
 from raysweep.data.readers.settings import AUTOMATIC, ReadSettings
 from raysweep.data.sampling import canonical, limited
 from raysweep.data.settings import WITHHELD, DataSettings
@@ -23,7 +23,7 @@ from raysweep.data.splits import (
     partition,
     withheld_classes,
 )
-from raysweep.errors import InputError
+from raysweep.errors import Ambiguous, InputError
 from raysweep.settings import Names
 
 PAIRS = ("val", "train"), ("test", "train"), ("test", "val")
@@ -45,7 +45,12 @@ def assemble(open_dataset: Opener, settings: DataSettings, use: Use) -> Splits:
     parts, notes = partition(source, settings, only_labelled=use != "images")
     masks = {name: (source, mask) for name, mask in parts.items()}
     if not parts["train"].any():
-        hint = "If they only look alike, set data.benchmark=true" if "Copies" in str(notes) else ""
+        if not source.index.split.among("train", "").any():
+            found = " and ".join(source.index.split.present())
+            raise misread(
+                source, f"{source.name} has no images left to train on, only {found} images."
+            )
+        hint = "If they only look alike, set data.benchmark=true" if notes else ""
         sentences = f"{source.name} has no images left to train on", *notes, hint
         raise InputError(". ".join(filter(None, sentences)) + ".")
 
@@ -160,9 +165,7 @@ def _add_ood_sets(
 def _open_ood_set(name: str, open_dataset: Opener) -> Dataset:
     try:
         return open_dataset(name, AUTOMATIC)
-    except InputError as error:
-        if "--set data." not in str(error):
-            raise
+    except Ambiguous as error:
         raise InputError(
             f"{error}\nBut those settings are for data.source, and {name} is an OOD set. "
             "Give the path of one table, or of the folder that holds only its images."

@@ -16,7 +16,7 @@ def check_labels(dataset: Dataset) -> None:
     if training.any() and index.label.present(training) == [""]:
         example = dataset.names(np.flatnonzero(training)[:1])[0]
         problem = f"{dataset.name} has {training.sum()} images without a class, such as {example}."
-        raise _misread(dataset, f"{problem}\nExpected {EXPECTED}.")
+        raise misread(dataset, f"{problem}\nExpected {EXPECTED}.")
 
 
 def check_shared_classes(
@@ -33,14 +33,14 @@ def check_shared_classes(
     for name, mask, others in parts:
         ours, theirs = label.present(mask), label.present(others)
         if ours and set(ours).isdisjoint(theirs):
-            raise _misread(
+            raise misread(
                 dataset,
                 f"In {dataset.name}, {name} shares no class with the rest. "
                 f"It has {some(ours, 3)}, and training has {some(theirs, 3)}.",
             )
 
 
-def _misread(dataset: Dataset, problem: str) -> InputError:
+def misread(dataset: Dataset, problem: str) -> InputError:
     reading = dataset.reader.reading
     lines = "\n  ".join([f"It was read from {reading.layout}", *reading.used, *reading.unused])
     return InputError(

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from raysweep.data.readers.base import Listing, Reader, Reading, Sample, is_image
 from raysweep.data.readers.coco import CocoReader, is_coco
-from raysweep.data.readers.discovery import Unused, candidates, chosen, read_manifests
+from raysweep.data.readers.discovery import candidates, chosen, read_manifests
 from raysweep.data.readers.listing import list_images
 from raysweep.data.readers.packed import Unpacked, archive_stem, unpack
 from raysweep.data.readers.paths import Finder
 from raysweep.data.readers.settings import AUTO, AUTOMATIC, NONE, ReadSettings
 from raysweep.data.readers.tree import Tree
+from raysweep.data.readers.unused import Unused
 from raysweep.errors import InputError
 
 EXPECTED = "class/image or domain/class/image folders, a table of paths and labels, or Parquet"

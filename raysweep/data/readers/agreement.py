@@ -10,38 +10,41 @@ from raysweep.data.readers.manifest import BY_NAME, Manifest
 from raysweep.data.readers.names import rest_of
 from raysweep.data.readers.settings import NONE
 from raysweep.data.spelling import value_key
-from raysweep.errors import InputError
+from raysweep.errors import Ambiguous
 
 ACCIDENTAL_OVERLAP = 0.1  # of the smaller of two tables
 
 
 def consistent(manifests: Sequence[Manifest], has_classes: bool) -> list[Manifest]:
     """Tables may list other images, or say other things about the same ones."""
-    for manifest in manifests:
-        _check_own_labels(manifest)
     manifests = [own.without("split") if _is_union(own, manifests) else own for own in manifests]
     for one, other in combinations(manifests, 2):
         if (shared := one.images & other.images) and (fault := _conflict(one, other, shared)):
             options = table_choices(manifests) + ([NONE] if has_classes else [])
-            raise InputError(choices(f"{one.name} and {other.name} {fault}.", "table", options))
+            raise Ambiguous(choices(f"{one.name} and {other.name} {fault}.", "table", options))
     return manifests
 
 
-def _check_own_labels(manifest: Manifest) -> None:
-    if len(manifest.images) == len(manifest.paths):
-        return
-    first: dict[str, str] = {}
-    rows = zip(manifest.table.lines, manifest.paths, manifest.column("label"), strict=True)
-    for line, path, label in rows:
-        if label and value_key(earlier := first.setdefault(path, label)) != value_key(label):
-            raise InputError(
-                f"{manifest.table.file}, line {line}: {path} is {label!r} here and {earlier!r} "
-                "above, and each image needs one label. To go by the folders: --set data.table=none"
-            )
+def self_contradiction(manifest: Manifest) -> str:
+    """Where it gives one image two labels or domains, if anywhere, as a table of boxes does."""
+    for role in ("label", "domain") if len(manifest.images) < len(manifest.paths) else ():
+        first: dict[str, str] = {}
+        rows = zip(manifest.table.lines, manifest.paths, manifest.column(role), strict=True)
+        for line, path, text in rows:
+            if text and value_key(earlier := first.setdefault(path, text)) != value_key(text):
+                return (
+                    f"{manifest.table.file}, line {line}: {path} is {text!r} here and {earlier!r} "
+                    f"above, and each image needs one {role}. To go by the folders: "
+                    "--set data.table=none"
+                )
+    return ""
 
 
 def _is_union(manifest: Manifest, manifests: Sequence[Manifest]) -> bool:
-    """Whether it is other splits together, as `trainval.txt` and PACS's test lists are."""
+    """Whether it only repeats the other splits of its name.
+
+    `trainval.txt` is `train.txt` and `val.txt` together, and PACS's `photo_test.txt` is all photos.
+    """
     if not _split_by_name(manifest):
         return False
     parts = [

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from raysweep.data.readers.base import Reading, Sample
-from raysweep.data.readers.discovery import Unused
 from raysweep.data.readers.manifest import split_of_file
 from raysweep.data.readers.tree import Tree
+from raysweep.data.readers.unused import Unused
 from raysweep.errors import InputError
 from raysweep.hashing import digest
 

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from raysweep.data.readers.base import choices, some
-from raysweep.data.readers.names import only_split_in
+from raysweep.data.readers.names import only_split_in, split_in, words
 from raysweep.data.readers.settings import AUTO, NONE, ReadSettings
-from raysweep.errors import InputError, unknown
+from raysweep.errors import Ambiguous, unknown
 
 Columns = dict[str, list[str]]  # each heading's cells
 
@@ -21,11 +22,11 @@ HEADINGS: Mapping[str, Sequence[str]] = {
     "group": ("group", "groupid", "patientid", "patient", "subjectid", "lesionid", "slideid"),
 }
 LIKELY_LABELS = {
-    *("labels", "classes", "category", "categories", "target", "targets", "y", "finelabel"),
+    *("labels", "classes", "category", "categories", "target", "targets", "finelabel"),
     *("labelid", "classid", "categoryid", "diagnosis", "dx", "species", "breed"),
 }
 NOT_LABELS = {
-    *("id", "index", "idx", "fold", "kfold", "width", "height", "size", "format", "date"),
+    *("id", "index", "idx", "fold", "kfold", "width", "height", "x", "y", "size", "format", "date"),
     *("source", "url", "license", "licence", "author", "text", "caption", "note", "notes"),
 }
 # Columns of yes and no: the split that each means.
@@ -36,9 +37,10 @@ SPLIT_FLAGS = {
     "istest": ("test", "train"),
 }
 YES, NO = {"1", "1.0", "true", "True", "TRUE"}, {"0", "0.0", "false", "False", "FALSE", ""}
+YES_OR_NO = YES | NO
 NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
 # As pandas, R, SQL and Excel write it. Not `None` or `na`, which are the names of real classes.
-MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "-1", "-1.0"}
+MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?", "-1", "-1.0"}
 
 
 @dataclass
@@ -48,7 +50,9 @@ class Fields:
     values: Columns = field(default_factory=dict)  # by role
     headings: dict[str, str] = field(default_factory=dict)  # by role
     unused: list[str] = field(default_factory=list)
-    label_is_named: bool = False  # by a setting or a heading such as `label`, and not inferred
+    # Named by a setting, a heading such as `label` or its place in a list; under a heading such as
+    # `category`, or one-hot; or merely the only column that could be one.
+    label_kind: Literal["", "named", "likely", "guessed"] = ""
     doubt: str = ""
 
     def describe(self) -> str:
@@ -108,6 +112,9 @@ def read_fields(
 ) -> Fields:
     """`columns` are all but the images' own."""
     fields, free = Fields(), dict(columns)
+    # Before any heading is taken for a role, since a class may be called `Y` or `group`.
+    if has_header and settings.label_column == AUTO and "label" not in known_roles(columns):
+        _read_one_hot(fields, free, needs_all=True)
     # Those that the settings name go first, so that no known heading takes their column.
     roles = sorted(("label", "domain", "split", "group"), key=lambda r: settings.column(r) == AUTO)
     for role in roles:
@@ -116,7 +123,8 @@ def read_fields(
         if heading := heading_for(role, table, among, settings, known):
             fields.headings[role], fields.values[role] = heading, columns[heading]
             free.pop(heading, None)
-    fields.label_is_named = "label" in fields.values
+    if fields.headings.get("label") in columns:
+        fields.label_kind = "named"
 
     if "split" not in fields.values and settings.split_column == AUTO:
         _infer_split(fields, free, table)
@@ -133,20 +141,30 @@ def _infer_split(fields: Fields, free: Columns, table: str) -> None:
         heading
         for heading, values in free.items()
         if plain(heading) in SPLIT_FLAGS
+        or (plain(heading) == "partition" and set(values) == NUMBERED_SPLITS.keys())
         or (any(values) and all(only_split_in(text) for text in set(values) if text))
     ]
     if len({tuple(free[heading]) for heading in found}) > 1:
         problem = f"{table} has several columns of splits."
-        raise InputError(choices(problem, "split_column", [*found, NONE]))
+        raise Ambiguous(choices(problem, "split_column", [*found, NONE]))
     if found:
         fields.headings["split"], fields.values["split"] = found[0], free.pop(found[0])
 
 
+def _is_likely_label(heading: str, table_headings: Iterable[str]) -> bool:
+    if plain(heading) == "y":  # unless it is a coordinate
+        return "x" not in map(plain, table_headings)
+    return plain(heading) in LIKELY_LABELS or words(heading)[-1:] in (
+        ["label"],
+        ["labels"],
+        ["class"],
+    )
+
+
 def _infer_label(fields: Fields, free: Columns, table: str, has_header: bool) -> None:
-    candidates = [heading for heading in free if plain(heading) in LIKELY_LABELS]
-    if not candidates:
-        flags = [heading for heading, values in free.items() if set(values) <= YES | NO]
-        if has_header and len(flags) > 1 and _read_one_hot(fields, free, flags):
+    candidates = likely = [heading for heading in free if _is_likely_label(heading, free)]
+    if not likely:
+        if has_header and _read_one_hot(fields, free, needs_all=False):
             return
         candidates = [
             heading
@@ -161,17 +179,22 @@ def _infer_label(fields: Fields, free: Columns, table: str, has_header: bool) ->
     if candidates and all(same_classes(free[candidates[0]], free[c]) for c in candidates[1:]):
         heading = min(candidates, key=lambda heading: _are_numbers(free[heading]))
         fields.headings["label"], fields.values["label"] = heading, free.pop(heading)
+        fields.label_kind = "likely" if likely else "guessed" if has_header else "named"
     elif candidates:
         problem = f"Several columns of {table} could be its label, and an image has only one."
         fields.doubt = choices(problem, "label_column", candidates)
 
 
-def _read_one_hot(fields: Fields, free: Columns, flags: list[str]) -> bool:
+def _read_one_hot(fields: Fields, free: Columns, needs_all: bool) -> bool:
     """A column for each class, with a 1 in one of them, as Roboflow writes labels."""
+    flags = [heading for heading, values in free.items() if YES_OR_NO.issuperset(values)]
+    if len(flags) < 2 or (needs_all and len(flags) < len(free)):
+        return False
     rows = zip(*(free[heading] for heading in flags), strict=True)
     ticked = [[name for name, cell in zip(flags, row, strict=True) if cell in YES] for row in rows]
     if any(len(names) > 1 for names in ticked) or sum(map(len, ticked)) <= len(ticked) / 2:
         return False
+    fields.label_kind = "likely"
     fields.headings["label"] = f"the one-hot columns {some(flags, 3)}"
     fields.values["label"] = [
         names[0] if names not in ([], ["Unlabeled"]) else "" for names in ticked
@@ -202,7 +225,11 @@ def _tidy(fields: Fields, table: str, settings: ReadSettings) -> None:
     for role in {"label", "group"} & values.keys():
         distinct = set(values[role])
         # Two classes are often -1 and 1.
-        is_signed = role == "label" and distinct - {""} in ({"-1", "1"}, {"-1.0", "1.0"})
+        is_signed = role == "label" and distinct - {""} in (
+            {"-1", "1"},
+            {"-1", "+1"},
+            {"-1.0", "1.0"},
+        )
         if distinct & MISSING and not is_signed:
             values[role] = ["" if text in MISSING else text for text in values[role]]
         if role == "label" and (several := [t for t in distinct if re.fullmatch(r"\[.+,.+\]", t)]):
@@ -215,16 +242,16 @@ def _tidy(fields: Fields, table: str, settings: ReadSettings) -> None:
 def _split_meanings(
     heading: str, texts: set[str], table: str, settings: ReadSettings
 ) -> dict[str, str]:
-    if plain(heading) in SPLIT_FLAGS and texts <= YES | NO:
+    if plain(heading) in SPLIT_FLAGS and texts <= YES_OR_NO:
         yes, no = SPLIT_FLAGS[plain(heading)]
         return {text: yes if text in YES else no for text in texts}
     numbered = texts - {""} <= NUMBERED_SPLITS.keys()
     if numbered and settings.split_column != AUTO:
         return NUMBERED_SPLITS | {"": ""}
-    meanings = {text: only_split_in(text) for text in texts}
+    meanings = {text: split_in(text) for text in texts}
     if strangers := sorted(text for text in texts - MISSING if text and not meanings[text]):
         problem = f"{table}: the split {strangers[0][:60]!r} is not train, val or test."
         if numbered:
             problem += " Naming its column reads 0, 1 and 2 as those."
-        raise InputError(choices(problem, "split_column", [heading, NONE] if numbered else [NONE]))
+        raise Ambiguous(choices(problem, "split_column", [heading, NONE] if numbered else [NONE]))
     return meanings

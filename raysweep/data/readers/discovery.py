@@ -4,62 +4,43 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 
-from raysweep.data.readers.base import IMAGE_SUFFIXES, is_image, some
+from raysweep.data.readers.base import IMAGE_SUFFIXES, is_image
 from raysweep.data.readers.columns import heading_for, plain
 from raysweep.data.readers.manifest import Manifest, read_manifest, split_of_file, stem_of
-from raysweep.data.readers.names import SPLITS, words
+from raysweep.data.readers.names import suggests_labels
 from raysweep.data.readers.packed import archive_stem
 from raysweep.data.readers.paths import Finder, probes_of
 from raysweep.data.readers.settings import AUTO, NONE, ReadSettings
+from raysweep.data.readers.side_tables import holds_predictions, without_false_labels
 from raysweep.data.readers.tables import TABLE_SUFFIXES, TOP_CHARACTERS, Table, read_tables
 from raysweep.data.readers.tree import Tree
+from raysweep.data.readers.unused import Unused
 from raysweep.errors import InputError, unknown
 
 UNREAD_SUFFIXES = (
     *(".json", ".xml", ".yaml", ".yml", ".mat", ".npy", ".npz", ".pkl", ".pickle"),
     *(".h5", ".hdf5", ".arrow", ".feather", ".sqlite", ".gz", ".7z", ".rar"),
 )
-PROSE = re.compile(r"read.?me|licen[cs]e|copying|citation|changelog|notes?$", re.IGNORECASE)
-PREDICTIONS = {"submission", "submit", "prediction", "predictions", "pred", "preds"}
+CODE_SUFFIXES = (".py", ".sh", ".ipynb", ".md", ".pdf", ".log")
+PROSE = re.compile(r"(read.?me|licen[cs]e|copying|citation|changelog|notes?)(\..*)?", re.IGNORECASE)
 MOST_ALIKE = 100  # more files of one kind at one depth are boxes or captions, and are not opened
 IMAGE_NAME = re.compile(rf"\.({'|'.join(sorted(IMAGE_SUFFIXES))})\b".encode(), re.IGNORECASE)
 
 
-@dataclass
-class Unused:
-    """Files that could hold labels or splits, by the reason why they were not used."""
-
-    names: dict[str, list[str]] = field(default_factory=dict)
-
-    def add(self, reason: str, *names: str) -> None:
-        if names:
-            self.names.setdefault(reason, []).extend(names)
-
-    def notes(self) -> list[str]:
-        return [
-            f"Not used ({reason}): {some(sorted(names, key=_likeliest_first), 8)}"
-            for reason, names in self.names.items()
-        ]
-
-
-def _likeliest_first(name: str) -> tuple[bool, int]:
-    telling = {"label", "labels", "split", "splits", *SPLITS}
-    return not telling.intersection(words(stem_of(name))), name.count("/")
-
-
 def candidates(tree: Tree) -> dict[str, Path]:
     """Every file that could hold labels or splits."""
-    return {
-        name: Path(file)
-        for name, file in tree.others.items()
-        if (name.lower().endswith((*TABLE_SUFFIXES, *UNREAD_SUFFIXES)) or archive_stem(name))
-        and not PROSE.match(stem_of(name))
-    }
+    return {name: Path(file) for name, file in tree.others.items() if _is_candidate(name)}
+
+
+def _is_candidate(name: str) -> bool:
+    if name.lower().endswith(CODE_SUFFIXES) or PROSE.fullmatch(stem_of(name)):
+        return False
+    has_suffix = name.lower().endswith((*TABLE_SUFFIXES, *UNREAD_SUFFIXES))
+    return has_suffix or bool(archive_stem(name)) or suggests_labels(name)
 
 
 def chosen(tree: Tree, setting: str) -> dict[str, Path]:
@@ -95,13 +76,12 @@ def read_manifests(
         files = _worth_opening(files, tree, unused)
     tables = []
     for name, file in files.items():
-        names_image = partial(finder.names_image, str(file.parent))
         try:
-            own = read_tables(name, file, settings.encoding, names_image)
-        except InputError:
+            own = read_tables(name, file, settings.encoding, finder)
+        except InputError as error:
             if asked or _looks_like_table(name, file):
                 raise
-            unused.add("unreadable as a table", name)
+            unused.add(" ".join(str(error).replace(str(file), "it").split()), name)
             continue
         tables += [
             table for table in own if f"{name}#" not in settings.table or _is_named(table, settings)
@@ -111,13 +91,15 @@ def read_manifests(
 
     manifests = []
     for table in tables:
-        if not asked and _holds_predictions(table):
+        if not asked and holds_predictions(table):
             unused.add("predictions, not labels", table.name)
         elif manifest := read_manifest(table, finder, _for_table(table, tables, settings)):
             manifests.append(manifest)
         else:
             _names_no_image(table.name, table, finder, asked, unused)
-    return manifests
+    if asked:
+        return manifests
+    return without_false_labels(manifests, sum(map(len, tree.images.values())), unused)
 
 
 def _is_named(table: Table, settings: ReadSettings) -> bool:
@@ -126,7 +108,9 @@ def _is_named(table: Table, settings: ReadSettings) -> bool:
 
 def _worth_opening(files: Mapping[str, Path], tree: Tree, unused: Unused) -> dict[str, Path]:
     tables = {name: file for name, file in files.items() if name.lower().endswith(TABLE_SUFFIXES)}
-    unused.add("in a format that is not read", *(name for name in files if name not in tables))
+    unused.add("an archive beside unpacked images", *filter(archive_stem, files))
+    others = (name for name in files if name not in tables and not archive_stem(name))
+    unused.add("not a table, unless data.table names it", *others)
     per_image = set()
     if len(tables) > 10:
         stems = {stem_of_path(path) for paths in tree.images.values() for path in paths}
@@ -148,20 +132,14 @@ def _kind(name: str) -> tuple[str, int]:
 
 
 def _looks_like_table(name: str, file: Path) -> bool:
-    """Other text, such as a log or a note in some code page, must not stop a dataset's reading."""
-    if not name.lower().endswith((".txt", ".jsonl")) or split_of_file(file.name):
+    """Other files, such as a log or a budget, must not stop a dataset from being read."""
+    if suggests_labels(name):
         return True
     try:
         with file.open("rb") as stream:
             return bool(IMAGE_NAME.search(stream.read(TOP_CHARACTERS)))
     except OSError:
         return False
-
-
-def _holds_predictions(table: Table) -> bool:
-    """By its name, or by the columns that `raysweep predict` writes."""
-    ours = {"confidence", "unknown"} <= set(map(plain, table.columns))
-    return ours or bool(PREDICTIONS.intersection(words(stem_of(table.name))))
 
 
 def _for_table(table: Table, tables: Iterable[Table], settings: ReadSettings) -> ReadSettings:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from raysweep.data.readers.agreement import table_choices
 from raysweep.data.readers.base import choices
-from raysweep.data.readers.columns import LIKELY_LABELS, plain, same_classes
-from raysweep.data.readers.discovery import Unused
+from raysweep.data.readers.columns import same_classes
 from raysweep.data.readers.folders import Folders, Place, are_parts
 from raysweep.data.readers.manifest import BY_FOLDERS, Manifest
 from raysweep.data.readers.settings import AUTO, NONE, ReadSettings
 from raysweep.data.readers.tree import Parts, Tree
+from raysweep.data.readers.unused import Unused
 from raysweep.data.spelling import value_key
-from raysweep.errors import InputError
+from raysweep.errors import Ambiguous
 
 NEARLY_ALL = 0.8  # if this share of labels follows the folders, the rest contradict them
 
@@ -34,17 +34,16 @@ def checked_against_folders(
                 f"{manifest.name} contradicts the folders: it says that {manifest.paths[row]} is "
                 f"{labels[row]!r}."
             )
-            raise InputError(choices(problem, "table", [*table_choices(manifests), NONE]))
+            raise Ambiguous(choices(problem, "table", [*table_choices(manifests), NONE]))
 
         agrees, heading = same_classes(labels, classes), manifest.origin("label")
-        is_plain = manifest.fields.label_is_named or not manifest.table.has_header
-        if is_plain or (not agrees and are_parts(classes)):
+        if manifest.fields.label_kind == "named" or (not agrees and are_parts(classes)):
             checked.append(manifest)
             continue
         checked.append(manifest.without("label"))
         if agrees:
             continue
-        if plain(heading) in LIKELY_LABELS:
+        if manifest.fields.label_kind == "likely" and heading in manifest.table.columns:
             problem = f"The classes could be the folders, or {heading} in {manifest.name}."
             doubts.append(choices(problem, "label_column", [heading, NONE]))
         else:
@@ -115,7 +114,7 @@ def _needs_classes(manifest: Manifest, classes: list[str], labelled: set[str]) -
 
 
 def _lists_of_folder_numbers(classes: Mapping[Manifest, list[str]]) -> list[Manifest]:
-    """The `path label` lists, if each of their numbers has one folder, whose name is better."""
+    """The lists, if `cat/1.jpg 0` can be read as a cat: if each number has a folder of its own."""
     pairs = {
         manifest: {pair for pair in zip(manifest.column("label"), own, strict=True) if pair[0]}
         for manifest, own in classes.items()

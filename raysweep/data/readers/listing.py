@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from raysweep.data.readers import agreement, merging
 from raysweep.data.readers.base import Listing, Reading, Sample
-from raysweep.data.readers.discovery import Unused
 from raysweep.data.readers.folder_fields import (
     checked_against_folders,
     labels_by_folder,
@@ -14,6 +13,8 @@ from raysweep.data.readers.folders import Folders, Place
 from raysweep.data.readers.manifest import Manifest
 from raysweep.data.readers.settings import AUTO, ReadSettings
 from raysweep.data.readers.tree import Tree
+from raysweep.data.readers.unused import Unused
+from raysweep.errors import InputError
 
 
 def list_images(
@@ -23,9 +24,17 @@ def list_images(
     counts = {parts: len(files) for parts, files in tree.images.items()}
     folders = Folders(counts, settings.folders if counts else AUTO)
     doubts: list[str] = []
+    for manifest in list(manifests):
+        if fault := agreement.self_contradiction(manifest):
+            if asked or not tree.images:
+                raise InputError(fault)
+            doubts.append(fault)
+            manifests.remove(manifest)
+            unused.add("several labels for one image", manifest.name)
     if tree.images and not asked:
         if settings.label_column == AUTO:
-            manifests, doubts = checked_against_folders(manifests, tree, folders, unused)
+            manifests, disputes = checked_against_folders(manifests, tree, folders, unused)
+            doubts += disputes
         manifests = _saying_something(manifests, folders, doubts, unused)
     if not manifests:
         samples = [
@@ -33,7 +42,7 @@ def list_images(
             for parts, place in folders.places.items()
             for file in tree.images[parts]
         ]
-        notes = [*unused.notes(), *folders.left_out_note(counts)]
+        notes = [*unused.notes(), *folders.notes(counts)]
         return Listing(Reading(folders.layout, (), notes, _first(*doubts, folders.doubt)), samples)
 
     files = [str(manifest.table.file) for manifest in manifests]

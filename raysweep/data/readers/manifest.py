@@ -1,17 +1,18 @@
 """One table as a list of images, each with what the table says about it."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import PurePosixPath
 
 from raysweep.data.readers.base import Sample, choices, is_image
 from raysweep.data.readers.columns import Columns, Fields, heading_for, read_fields
-from raysweep.data.readers.names import only_split_in, split_in
+from raysweep.data.readers.names import is_mask, only_split_in, split_in
 from raysweep.data.readers.paths import Finder, probes_of
 from raysweep.data.readers.settings import AUTO, ReadSettings
 from raysweep.data.readers.tables import Table
-from raysweep.errors import InputError
+from raysweep.errors import Ambiguous, InputError
 
 # Where a role comes from, if not from a column.
 BY_NAME, BY_FOLDERS = "its name", "the folders"
@@ -109,11 +110,8 @@ def read_manifest(table: Table, finder: Finder, settings: ReadSettings) -> Manif
     split_by_name(fields, table.name, len(names), settings)
 
     beside = str(table.file.parent)
-    labels = fields.values.get("label")
-    if labels and len(set(names)) < len(names):  # each class may number its files from 0
-        in_classes = [f"{label}/{name}" for label, name in zip(labels, names, strict=True)]
-        if finder.holds_all(beside, probes_of(in_classes)):
-            names = in_classes
+    if len(set(names)) < len(names):
+        names = _with_their_folders(names, fields, partial(finder.holds_all, beside))
     rows_by_split = defaultdict(list)
     for row, split in enumerate(fields.values.get("split") or [""] * len(names)):
         rows_by_split[split].append(row)
@@ -126,6 +124,18 @@ def read_manifest(table: Table, finder: Finder, settings: ReadSettings) -> Manif
     return Manifest(table, paths, fields, list(dict.fromkeys(bases)))
 
 
+def _with_their_folders(
+    names: list[str], fields: Fields, exist: Callable[[Sequence[str]], bool]
+) -> list[str]:
+    """Names repeat where each class's or domain's folder numbers its files from 0."""
+    for roles in (["domain", "label"], ["label"], ["domain"]):
+        if all(role in fields.values for role in roles):
+            rows = zip(*(fields.values[role] for role in roles), names, strict=True)
+            if exist(probes_of(paths := list(map("/".join, rows)))):
+                return paths
+    return names
+
+
 def _path_heading(table: Table, finder: Finder, settings: ReadSettings) -> str:
     """The column whose cells lead to images, whatever it is called."""
     names_image = partial(finder.names_image, str(table.file.parent))
@@ -135,11 +145,12 @@ def _path_heading(table: Table, finder: Finder, settings: ReadSettings) -> str:
     if settings.path_column != AUTO:
         return ""
     files = {h: v for h, v in table.columns.items() if any(map(is_image, probes_of(v)))}
-    for heading, values in files.items():
-        if any(map(names_image, probes_of(values))):
-            return heading
+    found = [
+        heading for heading, values in files.items() if any(map(names_image, probes_of(values)))
+    ]
+    found = [heading for heading in found if not is_mask(heading)] or found
     if files:
-        return ""
+        return found[0] if found else ""
 
     # Without a suffix, a label or a row's number can be a file's name by chance.
     ids = [
@@ -152,7 +163,7 @@ def _path_heading(table: Table, finder: Finder, settings: ReadSettings) -> str:
         ids = [heading for heading in ids if not _counts_rows(table.columns[heading])] or ids[-1:]
     if len(ids) > 1:
         problem = f"Several columns of {table.name} could name its images."
-        raise InputError(choices(problem, "path_column", ids))
+        raise Ambiguous(choices(problem, "path_column", ids))
     return ids[0] if ids and not _is_legend(table.columns) else ""
 
 

@@ -4,20 +4,35 @@ import re
 from collections.abc import Sequence
 
 from raysweep.data.readers.base import Sample
-from raysweep.data.readers.discovery import Unused
 from raysweep.data.readers.manifest import BY_FOLDERS, BY_NAME, Manifest
 from raysweep.data.readers.names import SPLITS, rest_of
 from raysweep.data.readers.settings import AUTO, ReadSettings
+from raysweep.data.readers.unused import Unused
 
 
 def without_unlabelled(manifests: Sequence[Manifest], unused: Unused) -> list[Manifest]:
     """A competition's `test.csv` has no labels, and OpenOOD's lists of other datasets have none."""
     labelled = [manifest for manifest in manifests if manifest.has("label")]
-    rests = {rest_of(manifest.stem) for manifest in labelled}
+    if not labelled:
+        return list(manifests)
+    # Beside `test_mnist.txt` with no labels, `test_cifar100.txt` is an OOD set even if it has some.
+    trained = {rest_of(own.stem) for own in labelled if "train" in own.column("split")}
+    foreign = [
+        own
+        for own in manifests
+        if trained and own.origin("split") == BY_NAME and rest_of(own.stem) not in trained
+    ]
+    has_ood_lists = any(own.origin("label") and own not in labelled for own in foreign)
     kept = []
     for manifest in manifests:
-        is_own_split = manifest.origin("label") and rest_of(manifest.stem) in rests
-        if not labelled or is_own_split or any(manifest.images & own.images for own in labelled):
+        may_train = manifest.fields.doubt and "test" not in manifest.column("split")
+        if has_ood_lists and manifest in foreign:
+            unused.add("another dataset's", manifest.name)
+        elif (
+            manifest.origin("label")
+            or may_train
+            or any(manifest.images & own.images for own in labelled)
+        ):
             kept.append(manifest)
         else:
             unused.add("no labels", manifest.name)

@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 
 from raysweep.data.readers.base import Reading, Sample, some
 from raysweep.data.readers.columns import Columns, Fields, as_text, heading_for, read_fields
-from raysweep.data.readers.discovery import Unused
 from raysweep.data.readers.manifest import split_by_name, split_of_file, stem_of
 from raysweep.data.readers.names import SHARD, only_split_in
 from raysweep.data.readers.settings import AUTO, ReadSettings
 from raysweep.data.readers.tree import Tree
+from raysweep.data.readers.unused import Unused
 from raysweep.errors import InputError
 
 # Where a file has both, the names make better classes than the numbers.

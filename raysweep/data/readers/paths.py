@@ -9,10 +9,10 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from raysweep.data.readers.base import choices, is_hidden, is_image
-from raysweep.data.readers.names import split_in
+from raysweep.data.readers.names import only_split_in, split_in
 from raysweep.data.readers.settings import AUTO
 from raysweep.data.readers.tree import Tree
-from raysweep.errors import InputError
+from raysweep.errors import Ambiguous, InputError
 
 PROBES = 20
 LEVELS_ABOVE = 3  # OpenOOD keeps its lists two folders away from its images
@@ -28,12 +28,14 @@ class Finder:
             self._given = os.path.normpath(root / os.path.expanduser(images))
             if not os.path.isdir(self._given):
                 raise InputError(f"data.images={images}: there is no folder {self._given}.")
+        self._loose_folders = cache(_folders_by_loose_name)
         self._folder, self._files = cache(self._stored_folder), cache(_files_in)
         self._loose_files, self._above = cache(self._by_loose_name), cache(self._folders_above)
 
-    def names_image(self, beside: str, name: str) -> bool:
-        """Whether a cell of a table in the folder `beside` leads to a file."""
-        return any(self._starts(tail, beside) for tail in _tails(name.replace("\\", "/")))
+    def names_image(self, beside: str, name: str, whole: bool = False) -> bool:
+        """Whether a cell of a table in `beside` leads to a file, `whole` or at least its end."""
+        tails = _tails(name.replace("\\", "/"))
+        return any(self._starts(tail, beside) for tail in (tails[:1] if whole else tails))
 
     def holds_all(self, beside: str, names: Sequence[str]) -> bool:
         return all(self._starts(name, beside) for name in names)
@@ -82,15 +84,20 @@ class Finder:
             yield [base for base in inside if base.startswith(self._given + "/")]
             return
         yield inside
-        # A bare name could well be that of another dataset's image.
-        yield self._around if folder else [os.path.dirname(self.root)]
+        # The folders around may be other datasets, so only lists kept apart from images look there.
+        is_apart = folder and not self._scan().images
+        yield self._around if is_apart else [os.path.dirname(self.root)]
 
     def _best(
         self, table: str, bases: list[str], names: Sequence[str], beside: str, split: str
     ) -> str:
         """Splits often number their files alike, so the first folder that has a name won't do."""
         if len(bases) > 1 and split:
-            bases = [base for base in bases if self._split_of(base) == split] or bases
+            # Without a folder of their own, validation images are among the training images.
+            for wanted in (split, "train") if split == "val" else (split,):
+                if own := [base for base in bases if self._split_of(base) == wanted]:
+                    bases = own
+                    break
         for tried in (probes_of(names), names):
             if len(bases) == 1:
                 return bases[0]
@@ -98,12 +105,13 @@ class Finder:
             most = max(map(len, found.values()))
             bases = [base for base in bases if len(found[base]) == most]
         rivals = [base for base in bases if found[base] & found[bases[0]]]
-        for usual in (beside, self.root, os.path.join(self.root, "images")):
+        namesake = os.path.join(self.root, os.path.splitext(table)[0])
+        for usual in (beside, self.root, namesake, os.path.join(self.root, "images")):
             if usual in rivals:
                 return usual
         if len(rivals) > 1:
             problem = f"The images that {table} names are in several folders."
-            raise InputError(choices(problem, "images", map(self.shown, rivals)))
+            raise Ambiguous(choices(problem, "images", map(self.shown, rivals)))
         return bases[0]
 
     def _elsewhere(self, base: str, name: str) -> str:
@@ -121,8 +129,15 @@ class Finder:
     def _folders_above(self, inside: str) -> list[str]:
         """The dataset's folders that hold the folder `inside`."""
         ending, depth = "/" + _loose(inside), inside.count("/") + 1
-        matches = (folder for folder in self._scan().parts if _loose(folder).endswith(ending))
-        return [folder.rsplit("/", depth)[0] for folder in matches]
+        namesakes = self._folders_by_name.get(ending.rpartition("/")[2], [])
+        return [own.rsplit("/", depth)[0] for own in namesakes if _loose(own).endswith(ending)]
+
+    @cached_property
+    def _folders_by_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for folder in self._scan().parts:
+            found[_loose(os.path.basename(folder))].append(folder)
+        return found
 
     @cached_property
     def _holders(self) -> dict[str, list[str]]:
@@ -138,7 +153,8 @@ class Finder:
     @cached_property
     def _around(self) -> list[str]:
         above = [self.root, *map(str, Path(self.root).parents[:LEVELS_ABOVE])]
-        return list(dict.fromkeys(own for top in above for own in (top, *_folders_in(top))))
+        around = (own for top in above for own in (top, *_folders_in(top)))
+        return list(dict.fromkeys(map(os.path.realpath, around)))
 
     def _stored(self, base: str, name: str) -> str:
         """The path of the file that `name` means, or nothing."""
@@ -157,8 +173,7 @@ class Finder:
         if not (inside and name and above.startswith(base)):
             return ""
         above = self._folder(base, above[len(base) + 1 :])
-        siblings = _folders_in(above, most=None) if above else []
-        return next((own for own in siblings if _loose(own) == _loose(f"{above}/{name}")), "")
+        return self._loose_folders(above).get(_loose(name), "") if above else ""
 
     def _by_loose_name(self, folder: str) -> dict[str, str]:
         images = sorted(filter(is_image, self._files(folder)), reverse=True)
@@ -171,8 +186,14 @@ def probes_of(names: Sequence[str]) -> Sequence[str]:
 
 
 def _tails(name: str) -> list[str]:
-    """`name`, then without its first folder, and so on."""
-    return [name, *(name[n + 1 :] for n, letter in enumerate(name) if letter == "/")]
+    """`name`, then without its first folder, and so on. A split stays, or it could be another's."""
+    tails = [name]
+    while "/" in name:
+        first, _, name = name.partition("/")
+        if only_split_in(first):
+            break
+        tails.append(name)
+    return tails
 
 
 def _loose(name: str) -> str:
@@ -184,6 +205,10 @@ def _files_in(folder: str) -> set[str]:
     with suppress(OSError), os.scandir(folder) as entries:
         return {entry.name for entry in entries if not entry.is_dir()}
     return set()
+
+
+def _folders_by_loose_name(folder: str) -> dict[str, str]:
+    return {_loose(os.path.basename(own)): own for own in _folders_in(folder, most=None)}
 
 
 def _folders_in(folder: str, most: int | None = MOST_SIBLINGS) -> list[str]:

@@ -13,8 +13,9 @@ from typing import Any
 
 from raysweep.data.readers.base import IMAGE_SUFFIXES, choices, is_image
 from raysweep.data.readers.columns import Columns, as_text, known_roles
+from raysweep.data.readers.paths import Finder
 from raysweep.data.readers.settings import AUTO
-from raysweep.errors import InputError
+from raysweep.errors import Ambiguous, InputError
 
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list")
 JSON_LINES = (".jsonl", ".ndjson")
@@ -34,6 +35,7 @@ NOT_WESTERN = re.compile(r"[^\x00-\x7f]{3}|[^\x00-\x7f][¡-¿×÷](?<![\xa0][«�
 OTHER_ENCODINGS = ("cp1251", "cp932", "gb18030", "cp949", "cp1250", "cp1252")
 
 Row = tuple[int, list[str]]  # its line number, and its cells
+Cutter = Callable[[str], Iterator[Row]]
 NamesImage = Callable[[str], bool]
 
 
@@ -46,7 +48,7 @@ class Table:
     has_header: bool = True
 
 
-def read_tables(name: str, file: Path, encoding: str, names_image: NamesImage) -> list[Table]:
+def read_tables(name: str, file: Path, encoding: str, finder: Finder) -> list[Table]:
     """The tables in `file`. Text and sheets that name no image are left out."""
     suffix = file.suffix.lower()
     try:
@@ -57,13 +59,13 @@ def read_tables(name: str, file: Path, encoding: str, names_image: NamesImage) -
 
             return [_numbered(name, file, text_columns(file))]
         if suffix in SPREADSHEETS:
-            return list(_sheets(name, file, names_image))
+            return list(_sheets(name, file, partial(finder.names_image, str(file.parent))))
         text = _read_text(file, encoding)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror or error}.") from None
     if suffix in JSON_LINES:
         return [_json_lines(name, file, text)]
-    return list(_text_table(name, file, text, names_image))
+    return list(_text_table(name, file, text, finder))
 
 
 def _read_text(file: Path, encoding: str) -> str:
@@ -76,7 +78,7 @@ def _read_text(file: Path, encoding: str) -> str:
     ):
         expected = "UTF-8" if encoding == AUTO else encoding
         problem = f"{file} is not text in {expected}. Save it as UTF-8, or name its encoding."
-        raise InputError(choices(problem, "encoding", OTHER_ENCODINGS))
+        raise Ambiguous(choices(problem, "encoding", OTHER_ENCODINGS))
     return str(match)
 
 
@@ -132,27 +134,38 @@ class Start:
     known_headings: int = 0
 
 
-def _text_table(name: str, file: Path, text: str, names_image: NamesImage) -> Iterator[Table]:
-    """Cut in the way that shows the most known headings, or else the first that shows images."""
-    opening = text[:TOP_CHARACTERS]
-    cutters: list[Callable[[str], Iterator[Row]]] = [
-        *(partial(_delimited, file, mark) for mark in SEPARATORS if mark in opening),
-        partial(_spaced, _path_then_rest),
-        partial(_spaced, str.split),
-    ]
-    tops = {cut: list(islice(_filled(cut(opening)), TOP_ROWS)) for cut in cutters}
-    headed = {cut: start for cut, top in tops.items() if (start := _start_by_headings(top))}
-    starts: Iterable[tuple[Callable[[str], Iterator[Row]], Start | None]]
-    starts = sorted(headed.items(), key=lambda pair: -pair[1].known_headings) or (
-        (cut, _start_by_images(top, names_image)) for cut, top in tops.items()
-    )
-    for cut, start in starts:
-        if start:
-            table = _table(name, file, _filled(cut(text)), start)
-            if '"' in text:
-                _check_quotes(table, names_image)
-            yield table
-            return
+def _text_table(name: str, file: Path, text: str, finder: Finder) -> Iterator[Table]:
+    if found := _how_to_cut(file, text[:TOP_CHARACTERS], finder):
+        cut, start = found
+        table = _table(name, file, _filled(cut(text)), start)
+        if '"' in text:
+            _check_quotes(table, partial(finder.names_image, str(file.parent)))
+        yield table
+
+
+def _how_to_cut(file: Path, opening: str, finder: Finder) -> tuple[Cutter, Start] | None:
+    """Separators go before spaces, and known headings before cells that lead to images."""
+    marks = [mark for mark in SEPARATORS if mark in opening]
+    if '" "' in opening:  # as R writes a table
+        marks.append(" ")
+    delimited: list[Cutter] = [partial(_delimited, file, mark) for mark in marks]
+    spaced: list[Cutter] = [partial(_spaced, _path_then_rest), partial(_spaced, str.split)]
+    tops = {cut: list(islice(_filled(cut(opening)), TOP_ROWS)) for cut in delimited + spaced}
+    # `3 cat/a.jpg` is no path, though it would pass for one without its first folder.
+    for whole in (True, False):
+        names_image = partial(finder.names_image, str(file.parent), whole=whole)
+        for cutters in (delimited, spaced):
+            headed = [
+                (cut, start)
+                for cut in cutters
+                if (start := _start_by_headings(tops[cut], cut in spaced))
+            ]
+            if headed:
+                return max(headed, key=lambda pair: pair[1].known_headings)
+            for cut in cutters:
+                if start := _start_by_images(tops[cut], names_image):
+                    return cut, start
+    return None
 
 
 def _delimited(file: Path, separator: str, text: str) -> Iterator[Row]:
@@ -187,12 +200,15 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
     return (row for row in rows if any(row[1]))
 
 
-def _start_by_headings(top: Sequence[Row]) -> Start | None:
+def _start_by_headings(top: Sequence[Row], is_spaced: bool = False) -> Start | None:
     """The row with the most known headings: the path's, and at least one more."""
     starts = [
         Start(line, True, len(roles))
         for line, cells in top
-        if "path" in (roles := known_roles(cells)) and len(roles) > 1
+        if "path" in (roles := known_roles(cells))
+        and len(roles) > 1
+        # Cut at its spaces, `Image Name,Tumor Class` would show two of them.
+        and not (is_spaced and any(mark in cell for cell in cells for mark in SEPARATORS))
     ]
     return max(starts, key=lambda start: start.known_headings, default=None)
 
@@ -220,6 +236,11 @@ def _table(name: str, file: Path, rows: Iterable[Row], start: Start) -> Table:
     if start.is_header:
         header = body[0][1]
         body = [row for row in body if row[1] != header]  # joined files repeat it
+        # R writes no heading above its row numbers.
+        if body and all(
+            len(cells) == len(header) + 1 and cells[0].isdecimal() for _, cells in body
+        ):
+            header = ["", *header]
     else:
         body = [row for row in body if not row[1][0].startswith("#")]
         header = [""] * max((len(cells) for _, cells in body), default=0)
