@@ -302,7 +302,10 @@ SPREADSHEET = {
     "title": lambda text: ("sep=,\nMy images, 2026\n\n" + text).encode(),
     "accents from macOS": lambda text: text.replace("é", "e\u0301").encode(),
     "stray characters": lambda text: (
-        text.replace("red", "ｒｅｄ", 1).replace("blue", "blue\0", 1).encode()
+        text.replace("red", "ｒｅｄ", 1)
+        .replace("train", "ｔｒａｉｎ", 1)
+        .replace("blue", "blue\0", 1)
+        .encode()
     ),
     "backslashes": lambda text: text.replace("/", "\\").encode(),
     "spaces and empty columns": lambda text: (

@@ -1,6 +1,7 @@
 """What the names of files and folders say about splits."""
 
 import re
+import unicodedata
 
 _SPELLINGS = {
     "train": ("train", "training", "trainset", "trainval", "trn"),
@@ -23,7 +24,7 @@ SHARD = re.compile(r"([\w.]+)-\d{5}-of-\d{5}.*")  # how Hugging Face names a spl
 
 def words(name: str) -> list[str]:
     """`TrainImages_2017` and `trainimages2017` have train, images and 2017."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     plain = " ".join(re.findall(r"[^\W\d_]+|\d+", spaced.lower()))
     return GLUED.sub(r"\1 \2", plain).split()
 

@@ -88,7 +88,7 @@ def _numbered(name: str, file: Path, columns: Columns) -> Table:
 
 def _json_lines(name: str, file: Path, text: str) -> Table:
     records: dict[int, dict[str, Any]] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not line.strip():
             continue
         try:
