@@ -280,6 +280,17 @@ def test_sheets_are_tables(tmp_path):
     assert counts(tmp_path, "label", table="labels.xlsx#Test") == {"0": 1, "1": 1, "2": 1}
 
 
+def test_a_merged_cell_labels_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("file", "label"), *((path, "") for path, _ in FLAT)]:
+        book.active.append(row)
+    for top, pet in zip((2, 6, 10), PETS, strict=True):
+        book.active[f"B{top}"] = pet
+        book.active.merge_cells(f"B{top}:B{top + 3}")
+    book.save(flat(tmp_path) / "labels.xlsx")
+    assert read(tmp_path) == {path: PETS[n // 4] for n, (path, _) in enumerate(FLAT)}
+
+
 def test_every_file_that_could_hold_labels_is_accounted_for(tmp_path):
     rows = in_classes(tmp_path / "images")
     for name in ("train_test_split.txt", "splits.mat", "meta/info.json", "extra.zip", "log.jsonl"):

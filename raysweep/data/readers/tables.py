@@ -107,10 +107,7 @@ def _sheets(name: str, file: Path, names_image: NamesImage) -> Iterator[Table]:
 
     try:
         book = CalamineWorkbook.from_path(file)
-        sheets = {
-            sheet: book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
-            for sheet in book.sheet_names
-        }
+        sheets = {sheet: _cells(book, sheet, file.suffix) for sheet in book.sheet_names}
     except CalamineError as error:
         raise InputError(f"Cannot read {file} as a spreadsheet: {error}") from None
     for sheet, values in sheets.items():
@@ -118,6 +115,17 @@ def _sheets(name: str, file: Path, names_image: NamesImage) -> Iterator[Table]:
         top = rows[:TOP_ROWS]
         if start := _start_by_headings(top) or _start_by_images(top, names_image):
             yield _table(f"{name}#{sheet}" if len(sheets) > 1 else name, file, rows, start)
+
+
+def _cells(book: Any, name: str, suffix: str) -> list[list[object]]:
+    """A cell that is merged over several rows holds for each. The library cannot tell in ODS."""
+    has_merges = suffix.lower() != ".ods"
+    sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _cell_text(value: object) -> str:
