@@ -10,9 +10,9 @@ from raysweep.errors import InputError, unknown
 from raysweep.evaluation.attacks import EvalSettings
 from raysweep.evaluation.scores import OodSettings
 from raysweep.models import ModelSettings
+from raysweep.objectives.erm import Erm
 from raysweep.settings import Count, Natural, Settings, Value
 from raysweep.tasks import TASKS, Task
-from raysweep.tasks.erm import Erm
 from raysweep.training.schedule import SAME, PretrainSettings, TrainSettings
 
 Overrides = Mapping[str, object]

@@ -8,9 +8,9 @@ import torch
 
 from raysweep import recipes
 from raysweep.data.library import Library
+from raysweep.objectives.detection import solo
+from raysweep.objectives.detection.base import average_precision
 from raysweep.tasks.base import Batch
-from raysweep.tasks.detection import solo
-from raysweep.tasks.detection.base import average_precision
 from raysweep.trial import Trial
 from tests.support import draws, run
 

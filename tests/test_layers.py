@@ -23,6 +23,7 @@ TOP_DOWN = [
     "config",
     "training",
     "evaluation",
+    "objectives",
     "tasks",
     "models",
     "data",

@@ -16,12 +16,12 @@ from raysweep.errors import InputError
 from raysweep.evaluation.attacks import attacked_logits, pgd
 from raysweep.evaluation.metrics import accuracies
 from raysweep.evaluation.scores import FROM_LOGITS, Scorer
+from raysweep.objectives.ldam import Ldam
+from raysweep.objectives.sla import Sla
 from raysweep.restore import Restored
 from raysweep.tasks.base import Batch, Epoch, Features
 from raysweep.tasks.heads import Cosine
-from raysweep.tasks.ldam import Ldam
 from raysweep.tasks.rotation import Rotation
-from raysweep.tasks.sla import Sla
 from raysweep.tasks.supcon import SupCon
 from raysweep.trial import Trial
 from tests.support import CPU, PRETRAINING, draws, run, toy, weights

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from raysweep.errors import Diverged, InputError
 from raysweep.evaluation.inference import Inference
 from raysweep.models import BACKBONES, ModelSettings
+from raysweep.objectives.irm import Irm
 from raysweep.tasks import deepcluster, gabor
 from raysweep.tasks.base import Epoch, Features, Site
 from raysweep.tasks.heads import PretextHead
-from raysweep.tasks.irm import Irm
 from raysweep.tasks.rotation import four_turns
 from raysweep.training.stage import probe
 from raysweep.trial import Trial

@@ -13,10 +13,10 @@ from raysweep.data.dataset import Dataset
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.sampling import canonical
 from raysweep.errors import InputError
+from raysweep.objectives.erm import Erm
 from raysweep.report.style import RC, picture_grid
 from raysweep.tasks import TASKS
 from raysweep.tasks.base import Batch
-from raysweep.tasks.erm import Erm
 
 COLUMNS = 8
 

@@ -17,8 +17,8 @@ from raysweep.models import ModelSettings
 from raysweep.models.backbone import Backbone
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import Weights, serialise
+from raysweep.objectives.erm import Erm
 from raysweep.tasks.base import Site, Task
-from raysweep.tasks.erm import Erm
 from raysweep.training.hardware import uses_bf16
 from raysweep.training.schedule import Schedule
 from raysweep.usercode import blame

@@ -1,5 +1,5 @@
 """Transfer to COCO. Using these objectives needs the `coco` extra."""
 
-from raysweep.tasks.detection import retinanet, solo
+from raysweep.objectives.detection import retinanet, solo
 
 __all__ = ["retinanet", "solo"]

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raysweep.objectives.detection.base import Detector, Result, Scene, Sides, probe_levels
 from raysweep.settings import Count
 from raysweep.tasks.base import Features, Site
-from raysweep.tasks.detection.base import Detector, Result, Scene, Sides, probe_levels
 
 
 class RetinaNet(Detector):

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from raysweep.errors import InputError
 from raysweep.models.backbone import full_precision
+from raysweep.objectives.detection.base import Detector, Result, Scene, Sides, probe_levels
 from raysweep.settings import Count
 from raysweep.tasks.base import Features, Site
-from raysweep.tasks.detection.base import Detector, Result, Scene, Sides, probe_levels
 
 GRIDS = (40, 36, 24, 16, 12)
 STRIDES = (8, 8, 16, 32, 32)

@@ -17,9 +17,9 @@ from raysweep.data.draws import Draws
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError
 from raysweep.models.backbone import IMAGENET
+from raysweep.objectives.erm import Erm
 from raysweep.settings import Count, Rule
 from raysweep.tasks.base import Batch, Encoder, Site
-from raysweep.tasks.erm import Erm
 
 Result = dict[str, Any]  # one detection, as COCO's evaluator reads it
 Sides = Annotated[tuple[Count, ...], Rule(bool, "at least one side")]

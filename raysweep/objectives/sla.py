@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from raysweep.data.draws import Draws
 from raysweep.errors import InputError
+from raysweep.objectives.erm import Erm
 from raysweep.tasks.base import Batch, Features, Site, classification
-from raysweep.tasks.erm import Erm
 from raysweep.tasks.rotation import four_turns
 
 

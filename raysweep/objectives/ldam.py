@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raysweep.objectives.erm import Erm
 from raysweep.settings import Fraction, NonNegative, Positive
 from raysweep.tasks.base import Epoch, Features, Site, classification
-from raysweep.tasks.erm import Erm
 from raysweep.tasks.heads import Cosine
 
 

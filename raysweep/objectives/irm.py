@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from raysweep.errors import InputError
+from raysweep.objectives.erm import Erm
 from raysweep.settings import Natural, NonNegative
 from raysweep.tasks.base import Features, Site, classification
-from raysweep.tasks.erm import Erm
 
 
 class Irm(Erm):
