@@ -71,7 +71,7 @@ class TrialRecord:
 
     @property
     def classifies(self) -> bool:
-        return "train/class/accuracy" in self.curves
+        return "train/class/loss" in self.curves
 
 
 @dataclass(kw_only=True, eq=False)
