@@ -18,6 +18,7 @@ class Loaded(NamedTuple):
     pixels: Tensor  # uint8 [B, S, S, 3]
     labels: Tensor
     positions: Tensor  # of these images in their set
+    domains: Tensor
 
 
 class Feed:
@@ -27,6 +28,7 @@ class Feed:
         self.images = images
         self.device = device
         self._labels = torch.tensor(images.labels, device=device)
+        self._domains = torch.tensor(images.domains, device=device)
         self._resident = None
         if len(images) * images.pixels.image_bytes <= resident_budget(device):
             self._resident = torch.from_numpy(images.pixels.read(images.rows)).to(device)
@@ -38,9 +40,11 @@ class Feed:
         # One transfer for all batches: each copy from the host makes it wait for the device.
         on_device = torch.from_numpy(np.concatenate(batches)).to(self.device)
         streamed = self._stream(batches)
-        for positions in on_device.split([len(batch) for batch in batches]):
+        sizes = [len(batch) for batch in batches]
+        columns = self._labels[on_device], on_device, self._domains[on_device]
+        for labels, positions, domains in zip(*(own.split(sizes) for own in columns), strict=True):
             pixels = next(streamed) if self._resident is None else self._resident[positions]
-            yield Loaded(pixels, self._labels[positions], positions)
+            yield Loaded(pixels, labels, positions, domains)
 
     def _stream(self, batches: Sequence[np.ndarray]) -> Iterator[Tensor]:
         def read(positions: np.ndarray) -> Tensor:
