@@ -35,12 +35,13 @@ class Views(Dataset):
         if schedule.grey_chance:
             steps.append(T.RandomGrayscale(schedule.grey_chance))
         self.pictures = Pictures(images, T.Compose([*steps, T.PILToTensor()]))
+        self.domains = images.domains
 
     def __len__(self):
         return len(self.pictures)
 
     def __getitem__(self, row):
-        return *self.pictures[row], row
+        return *self.pictures[row], row, self.domains[row]
 
 
 class StockLoop:
@@ -81,17 +82,20 @@ class StockLoop:
             self.step(*(part.to(DEVICE, non_blocking=True) for part in batch))
         self.epoch += 1
 
-    def step(self, pixels, labels, positions):
+    def step(self, pixels, labels, positions, domains):
         images = pixels.contiguous(memory_format=self.layout) / 255
         draws = Draws(self.generator, Shard.whole(len(images)))
         if alpha := self.stage.schedule.mixup:
             images, labels = mixup(images, labels, len(self.stage.data.classes), alpha, draws)
         streams = dict.fromkeys(["attack", *(task.name for task in self.stage.tasks)], draws)
         with torch.autocast(DEVICE.type, torch.bfloat16, self.inference.bf16):
-            loss = self.losses(Batch(images, labels, positions), streams)["loss"]
+            loss = self.losses(Batch(images, labels, positions, domains), streams)["loss"]
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
+        if objective := self.stage.objective:
+            with torch.no_grad():
+                objective.after_update(self.network.heads[objective.head_name], self.network)
 
     def validate(self):
         return after_epoch(self.stage, self.inference, OodSettings())

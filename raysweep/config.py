@@ -10,9 +10,10 @@ from raysweep.errors import InputError, unknown
 from raysweep.evaluation.attacks import EvalSettings
 from raysweep.evaluation.scores import OodSettings
 from raysweep.models import ModelSettings
+from raysweep.objectives import Objective
 from raysweep.objectives.erm import Erm
 from raysweep.settings import Count, Natural, Settings, Value
-from raysweep.tasks import TASKS, Task
+from raysweep.tasks import LOSS_TERMS, LossTerm, Task
 from raysweep.training.schedule import SAME, PretrainSettings, TrainSettings
 
 Overrides = Mapping[str, object]
@@ -34,13 +35,13 @@ class Config:
     train: TrainSettings = field(default_factory=TrainSettings)
     ood: OodSettings = field(default_factory=OodSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
-    # Holding the instances is what carries a user's own task class to Ray's workers.
-    tasks: Mapping[str, Task] = field(default_factory=lambda: {"erm": Erm()})
+    # Tasks and objectives. Holding the instances carries a user's own class to Ray's workers.
+    tasks: Mapping[str, LossTerm] = field(default_factory=lambda: {"erm": Erm()})
     recipe: str = ""  # whose published figures go beside the results
-    origin: str = ""  # the sweep file, which a stored trial needs if that defines a task
+    origin: str = ""  # the sweep file, which a stored trial needs if that defines its code
 
     def set(self, overrides: Overrides) -> "Config":
-        tasks = {name: kind() for name, kind in TASKS.items()} | dict(self.tasks)
+        tasks = {name: kind() for name, kind in LOSS_TERMS.items()} | dict(self.tasks)
         sections: dict[str, Any] = self._sections() | tasks
         touched = set(self.tasks)
         for key, value in overrides.items():
@@ -85,9 +86,9 @@ class Config:
             return []
         return [self._together("pretrain.tasks", text) for text in self.pretrain.tasks.split(",")]
 
-    def train_tasks(self) -> tuple[Task, ...]:
+    def train_tasks(self) -> tuple[LossTerm, ...]:
         """The objective, then the tasks beside it. Empty if the trial only pretrains."""
-        objectives = [name for name, task in self.tasks.items() if isinstance(task, Erm)]
+        objectives = [name for name, task in self.tasks.items() if isinstance(task, Objective)]
         if self.train.objective not in (*objectives, "none"):
             raise unknown("train.objective", self.train.objective, [*objectives, "none"])
         if "," in (text := self.train.tasks):
@@ -100,16 +101,14 @@ class Config:
 
     def _together(self, key: str, text: str) -> tuple[Task, ...]:
         """The tasks in `a+b`, sorted so that the order written makes no other trial."""
-        pretext = [name for name, task in self.tasks.items() if not isinstance(task, Erm)]
+        known = {name: task for name, task in self.tasks.items() if isinstance(task, Task)}
         names = {name.strip() for name in text.split("+")}
-        if strangers := names.difference(pretext):
-            raise unknown(f"task in {key},", strangers.pop(), pretext)
-        return tuple(
-            self.tasks[name]
-            for name in sorted(names, key=lambda name: (not self.tasks[name].is_main, name))
-        )
+        if strangers := names.difference(known):
+            raise unknown(f"task in {key},", strangers.pop(), known)
+        tasks = (known[name] for name in names)
+        return tuple(sorted(tasks, key=lambda task: (not task.is_main, task.name)))
 
-    def _active_tasks(self) -> list[Task]:
+    def _active_tasks(self) -> list[LossTerm]:
         return [task for tasks in (*self.pretrain_tasks(), self.train_tasks()) for task in tasks]
 
     def _sections(self) -> dict[str, Settings]:

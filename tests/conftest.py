@@ -60,14 +60,14 @@ def shared_mlflow(tmp_path_factory):
 def forget_users_code():
     """A function that leaves nothing of any sweep file, as in a new process."""
     from raysweep.models import USERS_BACKBONES
-    from raysweep.tasks import TASKS
+    from raysweep.tasks import LOSS_TERMS
 
-    path, ours, modules = list(sys.path), dict(TASKS), set(sys.modules)
+    path, ours, modules = list(sys.path), dict(LOSS_TERMS), set(sys.modules)
 
     def forget():
         sys.path[:] = path
-        TASKS.clear()
-        TASKS.update(ours)
+        LOSS_TERMS.clear()
+        LOSS_TERMS.update(ours)
         USERS_BACKBONES.clear()
         for name in set(sys.modules) - modules:
             if name.startswith("my_"):

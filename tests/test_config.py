@@ -7,7 +7,7 @@ import pytest
 from raysweep import Config, recipes
 from raysweep.data.library import Library
 from raysweep.errors import InputError
-from raysweep.tasks import TASKS
+from raysweep.tasks import LOSS_TERMS
 from raysweep.trial import Trial
 from tests.support import toy, write_colours
 
@@ -80,7 +80,9 @@ def test_the_id_follows_the_datas_content_and_not_its_place(library, root, tmp_p
 def test_the_manual_lists_exactly_the_settings_that_exist():
     manual = (Path(__file__).parents[1] / "docs/settings.md").read_text()
     documented = set(re.findall(r"^\| `([a-z0-9_.]+)` \|", manual, re.MULTILINE))
-    ours = {name: kind() for name, kind in TASKS.items() if kind.__module__.startswith("raysweep.")}
+    ours = {
+        name: kind() for name, kind in LOSS_TERMS.items() if kind.__module__.startswith("raysweep.")
+    }
     sections = Config()._sections() | ours
     keys = {f"{name}.{key}".lstrip(".") for name, part in sections.items() for key in part.values()}
     weights = {f"{name}.weight" for name in ours}  # described once for all tasks

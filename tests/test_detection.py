@@ -76,7 +76,7 @@ def test_the_ground_truth_scores_a_hundred_and_flips_move_boxes_with_masks(real_
     )
 
     _, scenes = stage.tasks[0].view(
-        Batch(torch.rand(12, 3, 128, 128), None, torch.arange(12), test), draws(12)
+        Batch(torch.rand(12, 3, 128, 128), None, torch.arange(12), None, test), draws(12)
     )
     assert {scene.flipped for scene in scenes} == {True, False}
     for scene in scenes:

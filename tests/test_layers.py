@@ -33,6 +33,7 @@ TOP_DOWN = [
     "ports",
     "provenance",
     "fingerprint",
+    "extensions",
     "usercode",
     "settings",
     "hashing",

@@ -67,7 +67,7 @@ def test_every_box_is_drawn_and_sides_are_uniform():
 
 def test_a_batch_shares_its_box_but_not_its_turns():
     images = torch.arange(32.0 * 32).view(1, 1, 32, 32).expand(64, 3, 32, 32)
-    turned, turns = LoRot().view(Batch(images, None, None), draws(64))
+    turned, turns = LoRot().view(Batch(images, None, None, None), draws(64))
     assert set(turns.tolist()) == {0, 1, 2, 3}
     assert len(torch.unique(turned, dim=0)) == 4
 

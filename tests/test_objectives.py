@@ -31,7 +31,7 @@ TAIL = [5000, 2997, 1796, 1077, 645, 387, 232, 139, 83, 50]
 
 
 def features(vectors):
-    return Features(None, vectors, CPU, Shard.whole(len(vectors)))
+    return Features(None, vectors, CPU, Shard.whole(len(vectors)), None)
 
 
 def site(library, **changes):
@@ -41,7 +41,7 @@ def site(library, **changes):
 @pytest.mark.parametrize("mode", ["pt", "mt", "da"])
 def test_rot_baselines_turn_whole_images_and_only_pt_hides_it_from_the_classifier(library, mode):
     images = torch.rand(32, 3, 6, 6)
-    turned, turns = Rotation(mode=mode).view(Batch(images, None, None), draws(32))
+    turned, turns = Rotation(mode=mode).view(Batch(images, None, None, None), draws(32))
     assert torch.equal(
         turned, torch.stack([x.rot90(int(k), (1, 2)) for x, k in zip(images, turns, strict=True)])
     )
@@ -85,7 +85,7 @@ def test_sla_matches_its_definition(library):
         torch.tensor([2, 0, 1, 1, 2]),
         torch.randn(20, 8),
     )
-    _, targets = Sla().view(Batch(torch.rand(5, 3, 4, 4), labels, None), None)
+    _, targets = Sla().view(Batch(torch.rand(5, 3, 4, 4), labels, None, None), None)
     assert targets.tolist() == [4 * y + k for k in range(4) for y in labels.tolist()]
     joint, plain = head.joint(vectors), head(vectors[:5])
     teacher = torch.tensor(

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from raysweep.data.draws import Shard
 from raysweep.errors import Diverged, InputError
 from raysweep.evaluation.inference import Inference
 from raysweep.models import BACKBONES, ModelSettings
@@ -99,26 +100,28 @@ def test_rotation_holds_all_four_turns():
     assert torch.equal(turned, torch.cat([images.rot90(k, (2, 3)) for k in range(4)]))
 
 
-def irm_head(domains):
+def irm_head():
     head = torch.nn.Identity()
-    head.domains, head.steps = domains, torch.tensor(0)
+    head.steps = torch.tensor(0)
     return head
 
 
 def test_irm_penalty_known_answer():
-    features = Features(None, torch.tensor([[2.0, 0], [0, 1]]), CPU, None)
-    assert Irm().loss(irm_head(1), features, torch.tensor([0, 0]))["penalty"] == pytest.approx(
+    features = Features(None, torch.tensor([[2.0, 0], [0, 1]]), CPU, Shard.whole(2), None)
+    assert Irm().loss(irm_head(), features, torch.tensor([0, 0]))["penalty"] == pytest.approx(
         0.060677, abs=1e-6
     )
 
 
 def test_irm_matches_its_definition_before_and_after_the_switch():
-    network, head = torch.nn.Linear(4, 3), irm_head(2)
+    network, head = torch.nn.Linear(4, 3), irm_head()
     inputs, labels = torch.randn(10, 4), torch.randint(3, (10,))
     task = Irm(penalty=50, warmup_steps=1, l2=0.01)
     for weight in (1, 50):
-        loss = task.loss(head, Features(None, network(inputs), CPU, None), labels)["loss"]
+        features = Features(None, network(inputs), CPU, Shard.whole(10), None, domain_count=2)
+        loss = task.loss(head, features, labels)["loss"]
         ours = task.total_loss(loss, head, network)
+        task.after_update(head, network)
         scale = torch.tensor(1.0, requires_grad=True)
         risks = [F.cross_entropy(scale * network(inputs[d::2]), labels[d::2]) for d in range(2)]
         penalties = [torch.autograd.grad(r, scale, create_graph=True)[0] ** 2 for r in risks]

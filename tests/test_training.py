@@ -93,7 +93,7 @@ def test_steps_match_an_obvious_loop(library, optimizer):
     same_draws = Draws(step.generators["lorot"].clone_state(), shard)
     for _ in range(3):
         step(loaded, shard)
-        batch = Batch(loaded.pixels.permute(0, 3, 1, 2) / 255, loaded.labels, loaded.positions)
+        batch = Batch(loaded.pixels.permute(0, 3, 1, 2) / 255, *loaded[1:])
         images, turns = step.stage.tasks[1].view(batch, same_draws)
         maps = plain.backbone(images.contiguous())
         class_loss = F.cross_entropy(plain.heads["classifier"](maps.flatten(1)), loaded.labels)

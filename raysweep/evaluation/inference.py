@@ -36,8 +36,8 @@ class Inference:
         chosen = np.arange(0, len(images), every)
         own = chosen[slice(*self.world.share(len(chosen)))]
         batches = [own[start : start + count] for start in range(0, len(own), count)]
-        for pixels, labels, positions in self.feed(images).batches(batches):
-            batch = Batch(centre_crop(pixels, self.size), labels, positions, images)
+        for pixels, labels, positions, domains in self.feed(images).batches(batches):
+            batch = Batch(centre_crop(pixels, self.size), labels, positions, domains, images)
             with torch.no_grad(), torch.autocast(self.world.device.type, torch.bfloat16, self.bf16):
                 result = function(batch)
             yield result

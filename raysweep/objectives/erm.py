@@ -1,33 +1,16 @@
 """Plain classification: empirical risk minimisation with cross-entropy."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from raysweep.data.draws import Draws
-from raysweep.data.splits import ImageSet
-from raysweep.models.network import CLASSIFIER
-from raysweep.tasks.base import Batch, Encoder, Site, Task
+from raysweep.objectives.base import Objective
+from raysweep.tasks.base import Features, classification
 
 
-class Erm(Task):
-    """Also the base of every other `train.objective`."""
-
+class Erm(Objective):
     name = "erm"
-    is_main = True
-    shares_view = True
-    takes_mixup: ClassVar[bool] = True
+    takes_mixup = True
 
-    @property
-    def head_name(self) -> str:
-        return CLASSIFIER
-
-    def head(self, site: Site) -> nn.Module:
-        return nn.Linear(site.width, site.classes)
-
-    def view(self, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
-        return batch.images, batch.labels
-
-    def evaluate(self, head: Any, images: ImageSet, encoder: Encoder) -> dict[str, float]:
-        """For an objective whose head is not the classifier."""
-        raise NotImplementedError
+    def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
+        return classification(head(features.vectors), targets)

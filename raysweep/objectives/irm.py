@@ -10,44 +10,41 @@ import torch
 from torch import Tensor, nn
 
 from raysweep.errors import InputError
-from raysweep.objectives.erm import Erm
+from raysweep.objectives.base import Objective
 from raysweep.settings import Natural, NonNegative
 from raysweep.tasks.base import Features, Site, classification
 
 
-class Irm(Erm):
+class Irm(Objective):
     name = "irm"
-    takes_mixup = False
 
     penalty: NonNegative = 91257.19
     warmup_steps: Natural = 190  # during which the penalty's weight is 1
     l2: NonNegative = 1.1079e-3
 
     def check(self, site: Site) -> None:
-        if len(site.train.domain_names) < 2:
+        if site.domains < 2:
             raise InputError("irm compares source domains, and this data has only one.")
 
     def head(self, site: Site) -> nn.Module:
-        head: Any = super().head(site)
-        head.domains = len(site.train.domain_names)
+        head = super().head(site)
         head.register_buffer("steps", torch.tensor(0))
         return head
 
     def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
         logits = head(features.vectors).float()
-        slopes = scale_derivatives(logits, targets).view(-1, head.domains)
-        # The square of the whole batch's mean, written so that workers' gradients average to its.
-        own, whole = slopes.mean(dim=0), features.world.mean(slopes.detach())
-        penalty = (2 * whole * own - whole**2).mean()
+        slopes = features.by_domain(scale_derivatives(logits, targets))
+        penalty = slopes.mean(dim=1).square().mean()
         figures = classification(logits, targets)
         loss = figures["loss"] + self._penalty_weight(head) * penalty
         return figures | {"loss": loss, "risk": figures["loss"], "penalty": penalty}
 
     def total_loss(self, loss: Tensor, head: Any, network: nn.Module) -> Tensor:
         squares = torch.stack([parameter.square().sum() for parameter in network.parameters()])
-        loss = (loss + self.l2 * squares.sum()) / self._penalty_weight(head).clamp_min(1)
+        return (loss + self.l2 * squares.sum()) / self._penalty_weight(head).clamp_min(1)
+
+    def after_update(self, head: Any, network: nn.Module) -> None:
         head.steps += 1
-        return loss
 
     def _penalty_weight(self, head: Any) -> Tensor:
         return torch.full_like(head.steps, self.penalty, dtype=torch.float).masked_fill(

@@ -9,15 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raysweep.objectives.erm import Erm
+from raysweep.objectives.base import Objective
 from raysweep.settings import Fraction, NonNegative, Positive
 from raysweep.tasks.base import Epoch, Features, Site, classification
 from raysweep.tasks.heads import Cosine
 
 
-class Ldam(Erm):
+class Ldam(Objective):
     name = "ldam"
-    takes_mixup = False
     cosine_heads = True
 
     margin: NonNegative = 0.5  # the rarest class's

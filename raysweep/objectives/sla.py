@@ -10,14 +10,13 @@ from torch import Tensor, nn
 
 from raysweep.data.draws import Draws
 from raysweep.errors import InputError
-from raysweep.objectives.erm import Erm
+from raysweep.objectives.base import Objective
 from raysweep.tasks.base import Batch, Features, Site, classification
 from raysweep.tasks.rotation import four_turns
 
 
-class Sla(Erm):
+class Sla(Objective):
     name = "sla"
-    takes_mixup = False
 
     def check(self, site: Site) -> None:
         if clashing := [task.name for task in site.tasks[1:] if task.shares_view]:

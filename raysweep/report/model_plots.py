@@ -13,7 +13,6 @@ from raysweep.evaluation.inference import Inference
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.report.style import BLUE, ORANGE, Plot, grouped_bars, panels, picture_grid
 from raysweep.restore import Restored
-from raysweep.tasks.gabor import Gabor
 
 PICTURES = 6
 MOST_SCORED = 2000
@@ -30,24 +29,18 @@ def model_plots(models: Mapping[str, Restored]) -> Iterator[Plot]:
         yield from _grad_cams(first, others[0])
 
 
-def gabor_plot(model: Restored) -> Iterator[Plot]:
+def head_plot(model: Restored, name: str) -> Iterator[Plot]:
+    """What the head of the task `name` draws, in the last stage that trained it."""
     for number, stage in reversed(list(enumerate(model.trial.stages))):
-        for task in stage.tasks:
-            if isinstance(task, Gabor):
+        for task in stage.pretext_tasks:
+            if task.name == name:
                 inference = model.stage(number)
                 images = _pictures(_sample(stage.data.val or stage.data.train, PICTURES), inference)
                 network = inference.network.eval()
-                decoder = network.heads[task.head_name]
                 with torch.no_grad():
-                    drawn = decoder(network.backbone(images)).sigmoid()
-                strips = {
-                    "image": images,
-                    "target": decoder.get_submodule("edges")(images, task.threshold),
-                    "reconstruction": drawn,
-                }
-                yield Plot(
-                    "gabor", "Gabor targets, and what the decoder draws.", picture_grid(strips)
-                )
+                    maps = network.backbone(images)
+                    strips = task.illustrate_head(network.heads[task.head_name], images, maps)
+                yield Plot(name, task.head_caption, picture_grid({"image": images} | strips))
                 return
 
 

@@ -1,6 +1,7 @@
 """The report: one HTML page that needs nothing else, and each table and figure as a file."""
 
 import base64
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,15 +9,17 @@ import jinja2
 import matplotlib
 
 from raysweep.errors import InputError
-from raysweep.leaderboard import Leaderboard, describe, short
+from raysweep.leaderboard import Leaderboard, short
 from raysweep.leaderboard.formats import as_csv, csv_of, latex_of
 from raysweep.leaderboard.table import Table, tabulate
 from raysweep.leaderboard.verdict import verdicts
-from raysweep.report.model_plots import gabor_plot, model_plots
+from raysweep.report.model_plots import head_plot, model_plots
 from raysweep.report.style import RC, Plot
 from raysweep.report.sweep_plots import row_name, sweep_plots
 from raysweep.restore import Restored
 from raysweep.store import Store
+from raysweep.store.records import Entry
+from raysweep.tasks import LOSS_TERMS, Task
 
 
 def write_report(board: Leaderboard, store: Store, data_root: str | None, folder: Path) -> Path:
@@ -57,14 +60,17 @@ def _from_models(board: Leaderboard, store: Store, data_root: str | None) -> Ite
         if (entry.seed, entry.target) == (last.seed, last.target)
     }
     yield from model_plots(models)
-    finished = (e for row in board.rows for e in row.entries if e.status == "finished")
-    decoding = (
-        e
-        for e in finished
-        if "gabor" in describe(board.sweep.config | e.settings).replace("gabor.", "")
-    )
-    if entry := next(decoding, None):
-        yield from gabor_plot(Restored.of(entry.trial, store, data_root))
+    finished = [e for row in board.rows for e in row.entries if e.status == "finished"]
+    for name, kind in LOSS_TERMS.items():
+        if issubclass(kind, Task) and kind.head_caption:
+            training_it = (entry for entry in finished if name in _task_names(entry, board))
+            if entry := next(training_it, None):
+                yield from head_plot(Restored.of(entry.trial, store, data_root), name)
+
+
+def _task_names(entry: Entry, board: Leaderboard) -> list[str]:
+    config = entry.config(board.sweep.config)
+    return re.findall(r"\w+", f"{config.get('pretrain.tasks')},{config.get('train.tasks')}")
 
 
 def _save(plot: Plot, folder: Path) -> str:

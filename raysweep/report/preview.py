@@ -13,9 +13,8 @@ from raysweep.data.dataset import Dataset
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.sampling import canonical
 from raysweep.errors import InputError
-from raysweep.objectives.erm import Erm
 from raysweep.report.style import RC, picture_grid
-from raysweep.tasks import TASKS
+from raysweep.tasks import LOSS_TERMS, Task
 from raysweep.tasks.base import Batch
 
 COLUMNS = 8
@@ -32,15 +31,17 @@ def draw_preview(dataset: Dataset, config: Config, file: Path) -> None:
     pixels, count = torch.from_numpy(cache.read(rows)), len(rows)
     draws = Draws(torch.Generator().manual_seed(config.run.seed), Shard.whole(count))
     augmented = config.train.augmented(pixels, data.size, draws)
-    batch = Batch(augmented, torch.zeros(count, dtype=torch.long), torch.arange(count))
+    zeros = torch.zeros(count, dtype=torch.long)
+    batch = Batch(augmented, labels=zeros, positions=torch.arange(count), domains=zeros)
 
     strips: dict[str, Tensor] = {
         "evaluation": centre_crop(pixels, data.size),
         "training": augmented,
     }
-    for name, kind in TASKS.items():
-        if not (issubclass(kind, Erm) or kind.needs_labels):
-            strips |= config.tasks.get(name, kind()).illustrate(batch, draws)
+    for name, kind in LOSS_TERMS.items():
+        task = config.tasks.get(name, kind())
+        if isinstance(task, Task) and not task.needs_labels:
+            strips |= task.illustrate(batch, draws)
 
     columns = index.domain, index.label
     titles = ["\n".join(filter(None, (c.names[c.codes[row]] for c in columns))) for row in rows]

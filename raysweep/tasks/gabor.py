@@ -27,6 +27,7 @@ LONGEST_EXACT_MIRROR = 8
 
 class Gabor(Task):
     name = "gabor"
+    head_caption = "Gabor targets, and what the decoder draws."
 
     threshold: Fraction = 0.1
 
@@ -49,6 +50,12 @@ class Gabor(Task):
 
     def illustrate(self, batch: Batch, draws: Draws) -> dict[str, Tensor]:
         return {"gabor target": Edges()(batch.images, self.threshold)}
+
+    def illustrate_head(self, head: Any, images: Tensor, maps: Tensor) -> dict[str, Tensor]:
+        return {
+            "target": head.edges(images, self.threshold),
+            "reconstruction": head(maps).sigmoid(),
+        }
 
     def chance_loss(self, site: Site) -> float:
         return math.log(2)

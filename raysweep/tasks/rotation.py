@@ -35,15 +35,19 @@ class Rotation(Task):
     def joins_pass(self) -> bool:  # type: ignore[override]
         return self.mode == "all"
 
+    @property
+    def has_head(self) -> bool:
+        return self.mode != "da"
+
     def idle(self) -> set[str]:
-        return {"weight"} if self.mode == "da" else set()
+        return set() if self.has_head else {"weight"}
 
     def check(self, site: Site) -> None:
-        if self.mode == "da" and not site.tasks[0].is_main:
+        if not self.has_head and not site.tasks[0].is_main:
             raise InputError("rotation.mode=da has no loss of its own, so it cannot pretrain.")
 
     def head(self, site: Site) -> nn.Module:
-        return nn.Identity() if self.mode == "da" else PretextHead(site, 4)
+        return PretextHead(site, 4) if self.has_head else nn.Identity()
 
     def view(self, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
         if self.mode == "all":
@@ -54,7 +58,7 @@ class Rotation(Task):
         ), turns
 
     def loss(self, head: Any, features: Features, targets: Tensor) -> dict[str, Tensor]:
-        if self.mode == "da":
+        if not self.has_head:
             return {"loss": features.vectors.new_zeros(())}
         return super().loss(head, features, targets)
 

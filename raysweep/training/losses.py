@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from raysweep.data.draws import Draws, Shard
+from raysweep.errors import InputError
 from raysweep.evaluation.attacks import pgd
 from raysweep.models.backbone import full_precision
 from raysweep.models.network import CLASSIFIER, Network
-from raysweep.tasks.base import Batch, Features, Task
+from raysweep.tasks.base import Batch, Features, LossTerm
 from raysweep.training.stage import Stage
 from raysweep.world import World
 
@@ -18,10 +19,13 @@ from raysweep.world import World
 class Losses(nn.Module):
     """The total loss and each task's figures. Each distinct view takes one forward pass."""
 
-    def __init__(self, stage: Stage, tasks: Sequence[Task], network: Network, world: World) -> None:
+    def __init__(
+        self, stage: Stage, tasks: Sequence[LossTerm], network: Network, world: World
+    ) -> None:
         super().__init__()
         self.schedule, self.tasks, self.network, self.world = stage.schedule, tasks, network, world
         self.weights = [stage.weight_of(task) for task in tasks]
+        self.domain_count = stage.site.domains
 
     def forward(self, batch: Batch, draws: Mapping[str, Draws]) -> dict[str, Tensor]:
         with full_precision(batch.images):
@@ -29,7 +33,7 @@ class Losses(nn.Module):
         shard = draws[self.tasks[0].name].shard
 
         def figures_at(inputs: Sequence[Tensor]) -> dict[str, Tensor]:
-            return self._figures(inputs, places, targets, shard)
+            return self._figures(inputs, places, targets, batch.domains, shard)
 
         if self.schedule.attack_steps and self.network.training:
             noise = draws["attack"]
@@ -83,6 +87,7 @@ class Losses(nn.Module):
         inputs: Sequence[Tensor],
         places: Sequence[tuple[int, slice]],
         targets: Sequence[Any],
+        domains: Tensor,
         shard: Shard,
     ) -> dict[str, Tensor]:
         backbone = self.network.backbone
@@ -90,18 +95,38 @@ class Losses(nn.Module):
             backbone.levels(x) if self.tasks[0].needs_levels else [backbone(x)] for x in inputs
         ]
         vectors = [backbone.embed(levels[-1]) for levels in outputs]
+        views = self.schedule.views if self.network.training else 1
         figures: dict[str, Tensor] = {}
         terms = []
         for task, weight, (number, rows), own_targets in zip(
             self.tasks, self.weights, places, targets, strict=True
         ):
             levels = [_rows(level, rows) for level in outputs[number]]
-            features = Features(levels[-1], _rows(vectors[number], rows), self.world, shard, levels)
+            features = Features(
+                maps=levels[-1],
+                vectors=_rows(vectors[number], rows),
+                world=self.world,
+                shard=shard,
+                domains=domains,
+                domain_count=self.domain_count,
+                views=views,
+                levels=levels,
+            )
             own = task.loss(self.network.heads[task.head_name], features, own_targets)
+            _check_result(task, own)
             terms.append(weight * own["loss"].float())
             prefix = "class" if task.head_name == CLASSIFIER else task.name
             figures |= {f"{prefix}/{name}": value.detach() for name, value in own.items()}
         return {"loss": torch.stack(terms).sum(), **figures}
+
+
+def _check_result(task: LossTerm, result: object) -> None:
+    method = f"`loss` of {type(task).__name__}"
+    if not isinstance(result, dict) or "loss" not in result:
+        raise InputError(f'{method} must return a dict, such as {{"loss": loss}}.')
+    for name, value in result.items():
+        if not isinstance(value, Tensor) or value.ndim:
+            raise InputError(f"{method} must give {name!r} as a scalar tensor, the batch's mean.")
 
 
 def _rows(tensor: Tensor, rows: slice) -> Tensor:

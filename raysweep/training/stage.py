@@ -17,8 +17,8 @@ from raysweep.models import ModelSettings
 from raysweep.models.backbone import Backbone
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import Weights, serialise
-from raysweep.objectives.erm import Erm
-from raysweep.tasks.base import Site, Task
+from raysweep.objectives import Objective
+from raysweep.tasks.base import LossTerm, Site, Task
 from raysweep.training.hardware import uses_bf16
 from raysweep.training.schedule import Schedule
 from raysweep.usercode import blame
@@ -31,7 +31,7 @@ REVISION = 1
 @dataclass(frozen=True, eq=False)
 class Stage:
     model: ModelSettings
-    tasks: tuple[Task, ...]
+    tasks: tuple[LossTerm, ...]  # the objective first, if there is one
     schedule: Schedule
     data: Splits
     seed: int
@@ -61,8 +61,16 @@ class Stage:
         return self.start.id if self.start else ""
 
     @property
+    def objective(self) -> Objective | None:
+        return self.tasks[0] if isinstance(self.tasks[0], Objective) else None
+
+    @property
+    def pretext_tasks(self) -> list[Task]:
+        return [task for task in self.tasks if isinstance(task, Task)]
+
+    @property
     def is_pretraining(self) -> bool:
-        return not isinstance(self.tasks[0], Erm)
+        return self.objective is None
 
     @property
     def classifies(self) -> bool:
@@ -75,9 +83,9 @@ class Stage:
                 raise unknown(f"part of {self.model.backbone} in train.frozen,", name, parts)
             yield from parts[name].parameters()
 
-    def weight_of(self, task: Task) -> float:
+    def weight_of(self, task: LossTerm) -> float:
         """Tasks that pretrain together are averaged, each relative to its loss by chance."""
-        if not self.tasks[0].is_main and len(self.tasks) > 1:
+        if isinstance(task, Task) and not self.tasks[0].is_main and len(self.tasks) > 1:
             return task.weight / task.chance_loss(self.site) / len(self.tasks)
         return task.weight
 
@@ -123,9 +131,7 @@ class Stage:
         detects = not (self.classifies or self.is_pretraining)
         reasons = {
             f"train.mixup blends labels, which {main.name} cannot take": schedule.mixup
-            and not getattr(main, "takes_mixup", False),
-            "train.views above 1 would mix up irm's domains": schedule.views > 1
-            and main.name == "irm",
+            and not (self.objective and self.objective.takes_mixup),
             "train.lighting leaves [0, 1], which train.attack_steps keeps to": schedule.lighting
             and schedule.attack_steps,
             f"{main.name} crops and flips by itself, so it needs train.augment=none, "
@@ -150,7 +156,9 @@ class Stage:
 
     def dump(self, network: Network) -> bytes:
         """The weights to store. Pretraining's large heads are of no further use."""
-        unused = (task for task in self.tasks if self.is_pretraining and not task.saves_head)
+        unused = (
+            task for task in self.pretext_tasks if self.is_pretraining and not task.saves_head
+        )
         dropped = tuple(f"heads.{task.head_name}." for task in unused)
         state = network.state_dict()
         return serialise({key: t for key, t in state.items() if not key.startswith(dropped)})

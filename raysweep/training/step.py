@@ -84,8 +84,9 @@ class Step:
             images, labels = mixup(
                 images, labels, len(data.classes), schedule.mixup, draws["augment"]
             )
+        batch = Batch(images, labels, loaded.positions, loaded.domains, data.train)
         with torch.autocast(self.world.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            figures = self._losses(Batch(images, labels, loaded.positions, data.train), draws)
+            figures = self._losses(batch, draws)
         # Gradients are averaged over workers, whose parts of the batch may differ in size.
         count = shard.stop - shard.start
         (figures["loss"] * (count * self.world.size / shard.total)).backward()
@@ -93,6 +94,9 @@ class Step:
             nn.utils.clip_grad_norm_(self.network.parameters(), schedule.clip_norm)
         self.optimizer.step()
         self.optimizer.zero_grad()
+        if objective := self.stage.objective:
+            with torch.no_grad():
+                objective.after_update(self.network.heads[objective.head_name], self.network)
 
         values = [value.detach().float() for value in figures.values()]
         if not self._names:

@@ -60,7 +60,8 @@ def seconds_per_epoch(stage: Stage, world: World) -> float:
 def _sample(stage: Stage, rows: int, world: World) -> tuple[Loaded, Shard]:
     train = stage.data.train
     positions = np.arange(count := rows * len(train.domain_names)) % len(train)
-    arrays = train.pixels.read(train.rows[positions]), train.labels[positions], positions
+    sample = train.take(positions)
+    arrays = train.pixels.read(sample.rows), sample.labels, positions, sample.domains
     return Loaded(*(torch.from_numpy(a).to(world.device) for a in arrays)), Shard.whole(count)
 
 

@@ -1,7 +1,5 @@
 """What is measured after each epoch."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -14,6 +12,7 @@ from raysweep.hashing import derive_seed
 from raysweep.tasks.base import Batch
 from raysweep.training.losses import Losses
 from raysweep.training.stage import Stage
+from raysweep.world import World
 
 
 def validate(stage: Stage, inference: Inference, ood: OodSettings) -> dict[str, float]:
@@ -41,15 +40,18 @@ def own_metrics(
     stage: Stage, inference: Inference, images: ImageSet, part: str
 ) -> dict[str, float]:
     """Those of an objective that does not classify."""
-    task: Any = stage.tasks[0]
-    figures = task.evaluate(inference.network.heads[task.head_name], images, inference)
+    objective = stage.objective
+    assert objective
+    figures = objective.evaluate(inference.network.heads[objective.head_name], images, inference)
     return {f"{part}/{name}": value for name, value in figures.items()}
 
 
 def validation_names(stage: Stage) -> list[str]:
     """The metrics that a sweep could select on."""
-    if stage.is_pretraining:
-        names = [f"{task.name}/{figure}" for task in stage.tasks for figure in task.validated]
+    if not stage.objective:
+        names = [
+            f"{task.name}/{figure}" for task in stage.pretext_tasks for figure in task.validated
+        ]
         names = ["loss", *names] if names else []
     elif stage.classifies:
         extras = {
@@ -59,7 +61,7 @@ def validation_names(stage: Stage) -> list[str]:
         }
         names = ["accuracy", "balanced_accuracy", *(name for name, has in extras.items() if has)]
     else:
-        names = [f"{getattr(stage.tasks[0], 'measure', '')}_{name}" for name in ("ap", "ap50")]
+        names = list(stage.objective.metric_names)
     return [f"val/{name}" for name in names] if stage.data.val else []
 
 
@@ -67,8 +69,9 @@ def _pretext_validation(stage: Stage, inference: Inference) -> dict[str, float]:
     """The tasks' figures on the validation images, with the same draws each time."""
     if not (stage.data.val and (names := validation_names(stage))):
         return {}
-    tasks = [task for task in stage.tasks if task.validated]
-    losses = Losses(stage, tasks, inference.network, inference.world)
+    tasks = [task for task in stage.pretext_tasks if task.validated]
+    # Each worker's batches are whole here, so no loss may wait for the other workers.
+    losses = Losses(stage, tasks, inference.network, World(inference.world.device))
     generator = torch.Generator(inference.world.device).manual_seed(derive_seed("validation"))
 
     def measure(batch: Batch) -> Tensor:
@@ -78,6 +81,5 @@ def _pretext_validation(stage: Stage, inference: Inference) -> dict[str, float]:
             count, -1
         )
 
-    return dict(
-        zip(names, inference.gather(stage.data.val, measure).mean(dim=0).tolist(), strict=True)
-    )
+    means = inference.gather(stage.data.val.pooled, measure).mean(dim=0)
+    return dict(zip(names, means.tolist(), strict=True))

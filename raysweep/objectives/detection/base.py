@@ -17,7 +17,7 @@ from raysweep.data.draws import Draws
 from raysweep.data.splits import ImageSet
 from raysweep.errors import InputError
 from raysweep.models.backbone import IMAGENET
-from raysweep.objectives.erm import Erm
+from raysweep.objectives.base import Objective
 from raysweep.settings import Count, Rule
 from raysweep.tasks.base import Batch, Encoder, Site
 
@@ -71,10 +71,9 @@ class Scene:
         return masks.flip(2) if self.flipped else masks
 
 
-class Detector(Erm):
-    """An objective on a feature pyramid. Shapes vary from step to step, unlike other tasks'."""
+class Detector(Objective):
+    """An objective on a feature pyramid. Shapes vary from step to step, unlike the others'."""
 
-    takes_mixup = False
     needs_levels = True
     measure: ClassVar[str]  # "box" or "mask"
 
@@ -86,6 +85,10 @@ class Detector(Erm):
     @property
     def head_name(self) -> str:
         return "detector"
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return f"{self.measure}_ap", f"{self.measure}_ap50"
 
     def check(self, site: Site) -> None:
         if not find_spec("pycocotools"):
