@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from raysweep import recipes
     from raysweep.config import Config
     from raysweep.models import register_backbone
+    from raysweep.objectives import Objective
     from raysweep.search.sweep import Sweep
     from raysweep.tasks import Task
 
-__all__ = ["Config", "Sweep", "Task", "recipes", "register_backbone"]
+__all__ = ["Config", "Objective", "Sweep", "Task", "recipes", "register_backbone"]
 
 # ONNX Runtime reads this as it is imported, and nothing else stops it from storing a device id.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -19,8 +20,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Imported on first use: torch and Ray take seconds, and `leaderboard` needs neither.
 _HOMES = {
     "Config": "raysweep.config",
+    "Objective": "raysweep.objectives",
     "Sweep": "raysweep.search.sweep",
-    "Task": "raysweep.tasks",
+    "Task": "raysweep.config",  # which defines our objectives too, so that their names are taken
     "register_backbone": "raysweep.models",
 }
 
