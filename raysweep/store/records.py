@@ -59,6 +59,8 @@ class TrialRecord:
     threshold: float | None = None  # the OOD score that 95% of validation images reach
     bits: int = 16  # the depth at which its 16-bit images were read
     probe_logits: list[float] = field(default_factory=list)  # on fixed images, to check it by
+    probe_scores: list[float] = field(default_factory=list)  # likewise
+    domains: list[str] = field(default_factory=list)  # the sources, which may shape its head
 
     @property
     def source(self) -> str:
