@@ -28,6 +28,7 @@ from raysweep.cli.loading import load_sweep
 from raysweep.cli.options import parse_sets
 from raysweep.data.library import Library
 from raysweep.evaluation.metrics import reported_metrics
+from raysweep.evaluation.scorer import Scorer
 from raysweep.evaluation.scores import OodSettings
 from raysweep.search.connection import private_ray, send_users_code
 from raysweep.search.devices import Devices
@@ -55,9 +56,10 @@ def fit(stage, expert, start, objectives=()):
             best = metrics["val/accuracy"], state, metrics
     if best:
         loop.network.load_state_dict(best[1])
-    tested = (
-        {} if stage.is_pretraining else reported_metrics(loop.inference, stage.data, OodSettings())
-    )
+    tested = {}
+    if not stage.is_pretraining:
+        scorer = Scorer.fit(loop.inference, stage.data.train, OodSettings(), every_score=True)
+        tested = reported_metrics(loop.inference, stage.data, scorer)
     return loop.network, (best[2] if best else metrics) | tested
 
 

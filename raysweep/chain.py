@@ -12,6 +12,7 @@ from raysweep.data.library import Library
 from raysweep.data.settings import DataSettings
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, MissingWeights, unknown
+from raysweep.evaluation.checks import check_scores
 from raysweep.leaks import Pretraining, checked_pretraining, checked_weights
 from raysweep.models import hub, weights
 from raysweep.models.network import CLASSIFIER
@@ -77,14 +78,13 @@ def plan_stages(config: Config, library: Library, store: Store | None) -> tuple[
         )
     for stage in stages:
         stage.check()
+    if stages[-1].classifies:
+        check_scores(config.ood, stages[-1].site)
     return tuple(stages)
 
 
 def _data(config: Config, library: Library) -> Splits:
-    objective, *beside = config.train_tasks()
-    heads = [task.name for task in beside if getattr(task, "mode", "") != "da"]
-    if "rotations" in config.ood.reported() and "rotation" not in heads:
-        raise InputError("The rotations score needs a rotation head: add rotation to train.tasks.")
+    objective = config.train_tasks()[0]
     return (
         library.splits(config.data)
         if objective.head_name == CLASSIFIER

@@ -4,16 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from raysweep.config import Config
 from raysweep.data.library import Library
-from raysweep.errors import InputError, MissingWeights
+from raysweep.data.splits import ImageSet
+from raysweep.errors import InputError, MissingWeights, unknown
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.scores import FROM_FEATURES
+from raysweep.evaluation.scorer import Scorer
+from raysweep.evaluation.scores.state import has_stored_state
 from raysweep.models import USERS_BACKBONES
 from raysweep.settings import Value
 from raysweep.store import Store
 from raysweep.store.records import TrialRecord
+from raysweep.training.hardware import without_tf32
 from raysweep.trial import Trial
 from raysweep.usercode import run_file
 from raysweep.world import World
@@ -72,11 +78,22 @@ def evaluated_weights(record: TrialRecord, store: Store) -> tuple[bytes, bytes |
         weights, stage = store.weights(record.stages[-1]), store.stage(record.stages[-1])
         if stage and stage.checksum != record.checksum:
             raise MissingWeights(f"The weights of trial {record.id} have been trained anew.")
-        has_detector = record.exports_alone and record.config.get("ood.score") in FROM_FEATURES
+        has_detector = record.exports_alone and has_stored_state(str(record.config["ood.score"]))
         return weights, store.detector(record) if has_detector else None
     except MissingWeights as error:
         again = store.command_to_train(record.id)
         raise MissingWeights(f"{error} To get the model back, run: {again}") from None
+
+
+class Outputs(NamedTuple):
+    """What a classifier makes of a set of images. Every array has one row for each image."""
+
+    names: np.ndarray  # each image's file, or its place in a table
+    labels: np.ndarray  # positions in the trial's classes, or -1 in an OOD set
+    domains: np.ndarray  # names, which are empty if the data has no domains
+    logits: np.ndarray  # [N, classes]
+    features: np.ndarray  # [N, width]
+    scores: dict[str, np.ndarray]  # every OOD score that the trial reports; higher means known
 
 
 @dataclass
@@ -106,6 +123,37 @@ class Restored:
     def stage(self, number: int) -> Inference:
         weights = self.store.weights(self.record.stages[number])
         return self.trial.stages[number].restore(weights, World())
+
+    def outputs(self, images: str = "test") -> Outputs:
+        """For one of the trial's sets: "train", "val", "test", "ood/<name>" or "ood_val/<name>"."""
+        if not self.record.classifies:
+            raise InputError(f"Trial {self.record.id} has no classifier, so it has no outputs.")
+        sets = self.trial.data.sets()
+        if images not in sets:
+            raise unknown("set of images", images, sets)
+        chosen = sets[images]
+        with without_tf32():
+            scored = self._scorer.over(self.inference, chosen, with_features=True)
+        return Outputs(
+            names=_names(chosen),
+            labels=chosen.labels.copy(),
+            domains=np.array(chosen.domain_names)[chosen.domains],
+            logits=scored.logits.numpy(),
+            features=scored.features.numpy(),
+            scores={name: values.numpy() for name, values in scored.scores.items()},
+        )
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        trial = self.trial
+        return Scorer.fit(self.inference, trial.data.train, trial.config.ood, every_score=True)
+
+
+def _names(images: ImageSet) -> np.ndarray:
+    assert images.dataset
+    # The dataset gives names in its own order, whatever the order of the rows.
+    rows, places = np.unique(images.rows, return_inverse=True)
+    return np.array(images.dataset.names(rows))[places]
 
 
 def _data_has_changed(record: TrialRecord) -> InputError:

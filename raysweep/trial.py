@@ -11,9 +11,11 @@ from raysweep.data.library import Library
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, MissingWeights
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.metrics import known_threshold, reported_metrics, robust_accuracy
-from raysweep.evaluation.probe import probe_logits
-from raysweep.evaluation.scores import OodSettings, Scorer
+from raysweep.evaluation.metrics import reported_metrics, robust_accuracy
+from raysweep.evaluation.probe import probe_logits, probe_scores
+from raysweep.evaluation.scorer import Scorer
+from raysweep.evaluation.scores import OodSettings
+from raysweep.evaluation.scores.state import has_stored_state
 from raysweep.hashing import digest
 from raysweep.leaks import record_training
 from raysweep.models import weights
@@ -25,7 +27,13 @@ from raysweep.training.checkpoint import Curves
 from raysweep.training.hardware import without_tf32
 from raysweep.training.loop import Progress, train
 from raysweep.training.stage import Stage
-from raysweep.training.validation import after_epoch, own_metrics, validate, validation_names
+from raysweep.training.validation import (
+    after_epoch,
+    own_metrics,
+    validate,
+    validate_classifier,
+    validation_names,
+)
 from raysweep.world import World
 
 # Raise it when evaluation computes something else. Stored stages are then only re-evaluated.
@@ -182,33 +190,43 @@ class Trial:
             record.metrics |= _pretext_figures(trained.curves)
             record.metrics |= {name: trained.curves[name][-1] for name in validation_names(stage)}
             return record
-        record.metrics |= validate(stage, inference, ood)
-        if (test := self.data.test) and not stage.classifies:
-            record.metrics |= own_metrics(stage, inference, test, "test")
-        elif test:
-            record.metrics |= reported_metrics(inference, self.data, ood)
-            for attack in self.config.eval.attacks:
-                radius = self.config.eval.attack_radius
-                record.metrics[f"test/{attack}"] = robust_accuracy(inference, test, attack, radius)
+        if stage.classifies:
+            self._evaluate_classifier(record, inference, store)
+        else:
+            record.metrics |= validate(stage, inference, ood)
+            if self.data.test:
+                record.metrics |= own_metrics(stage, inference, self.data.test, "test")
         for name in (name for name in trained.curves if name.startswith("oracle/")):
             # The kept epoch has just been scored again in float32, which may be a shade higher.
             kept = name.replace("oracle/", "test/" if name.count("/") == 1 else "domain/", 1)
             record.metrics[name] = max(*trained.curves[name], record.metrics[kept])
         if stage.schedule.keep == "best":
             record.metrics["train/epoch"] = trained.epoch
-        if stage.classifies:
-            self._prepare_export(record, inference, store)
         return record
 
-    def _prepare_export(self, record: TrialRecord, inference: Inference, store: Store) -> None:
+    def _evaluate_classifier(self, record: TrialRecord, inference: Inference, store: Store) -> None:
+        """One scorer serves validation, the test and the export."""
+        data = self.data
+        scorer = Scorer.fit(inference, data.train, self.config.ood, every_score=bool(data.ood))
+        validated, record.threshold = validate_classifier(self.stages[-1], inference, scorer)
+        record.metrics |= validated | reported_metrics(inference, data, scorer)
+        if data.test:
+            radius = self.config.eval.attack_radius
+            for attack in self.config.eval.attacks:
+                record.metrics[f"test/{attack}"] = robust_accuracy(
+                    inference, data.test, attack, radius
+                )
+        if inference.world.is_chief:
+            self._prepare_export(record, scorer, store)
+
+    def _prepare_export(self, record: TrialRecord, scorer: Scorer, store: Store) -> None:
         """Keep what an export would otherwise need the data for."""
-        ood = self.config.ood
-        scorer = Scorer.fit(inference, self.data.train, [ood.score], ood)
-        record.threshold = known_threshold(scorer, inference, self.data.val)
         record.bits = self.data.bits
-        record.probe_logits = probe_logits(inference.network, self.data.size)
-        if scorer.detectors and inference.world.is_chief:
-            store.save_detector(record, weights.serialise(scorer.detectors.state_dict()))
+        record.domains = list(self.data.train.domain_names)
+        record.probe_logits = probe_logits(scorer.network, self.data.size)
+        record.probe_scores = probe_scores(scorer, self.data.size)
+        if has_stored_state(self.config.ood.score):
+            store.save_detector(record, weights.serialise(dict(scorer.state)))
 
     @property
     def _watched(self) -> str:

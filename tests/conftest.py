@@ -59,15 +59,18 @@ def shared_mlflow(tmp_path_factory):
 @pytest.fixture
 def forget_users_code():
     """A function that leaves nothing of any sweep file, as in a new process."""
+    from raysweep.config import LOSS_TERMS
+    from raysweep.evaluation.scores import SCORES
     from raysweep.models import USERS_BACKBONES
-    from raysweep.tasks import LOSS_TERMS
 
-    path, ours, modules = list(sys.path), dict(LOSS_TERMS), set(sys.modules)
+    path, modules = list(sys.path), set(sys.modules)
+    registries = [(registry, dict(registry)) for registry in (LOSS_TERMS, SCORES)]
 
     def forget():
         sys.path[:] = path
-        LOSS_TERMS.clear()
-        LOSS_TERMS.update(ours)
+        for registry, ours in registries:
+            registry.clear()
+            registry.update(ours)
         USERS_BACKBONES.clear()
         for name in set(sys.modules) - modules:
             if name.startswith("my_"):

@@ -15,7 +15,8 @@ from raysweep.data.sampling import long_tailed
 from raysweep.errors import InputError
 from raysweep.evaluation.attacks import attacked_logits, pgd
 from raysweep.evaluation.metrics import accuracies
-from raysweep.evaluation.scores import FROM_LOGITS, Scorer
+from raysweep.evaluation.scorer import Scorer
+from raysweep.evaluation.scores.logits import Kl
 from raysweep.objectives.ldam import Ldam
 from raysweep.objectives.sla import Sla
 from raysweep.restore import Restored
@@ -71,11 +72,9 @@ def test_rotations_takes_one_pass_over_five_copies_and_has_its_own_score(library
     losses = [
         F.cross_entropy(own, torch.full((3,), k), reduction="none") for k, own in enumerate(guesses)
     ]
-    scorer = Scorer.fit(
-        model.inference, model.trial.data.train, ["rotations"], model.trial.config.ood
-    )
+    scorer = Scorer.fit(model.inference, model.trial.data.train, model.trial.config.ood)
     torch.testing.assert_close(
-        scorer(images)[1][:, 0].float(), FROM_LOGITS["kl"](network(images)) - sum(losses) / 4
+        scorer(images)[2][:, 0].float(), Kl().score(None, network(images)) - sum(losses) / 4
     )
 
 

@@ -7,12 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysweep.evaluation.metrics import detection
-from raysweep.evaluation.scores import FROM_LOGITS as SCORES
-from raysweep.evaluation.scores import Mahalanobis, Neighbours, Scorer
+from raysweep.evaluation.scorer import Scorer
+from raysweep.evaluation.scores import SCORES
+from raysweep.evaluation.scores.distances import Knn, Mahalanobis
+from raysweep.evaluation.scores.settings import ALWAYS_REPORTED
 
 
 def score(name, logits):
-    return SCORES[name](logits.double()).numpy()
+    return SCORES[name]().score(None, logits.double()).numpy()
 
 
 def test_kl_score_known_answers():
@@ -34,17 +36,17 @@ def test_fpr95_counts_in_distribution_images_as_positive():
     assert (figures["fpr95"], figures["auroc"]) == pytest.approx((25, 81.25))
 
 
-@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("name", ALWAYS_REPORTED)
 def test_every_score_separates_confident_from_unsure(name):
     known, unknown = 10 * torch.eye(5), 0.1 * torch.eye(5)
     figures = detection(score(name, known), score(name, unknown))
     assert figures == pytest.approx({"auroc": 100, "aupr": 100, "fpr95": 0})
 
 
-@pytest.mark.parametrize("name", SCORES)
+@pytest.mark.parametrize("name", ALWAYS_REPORTED)
 def test_very_confident_predictions_do_not_tie(name):
-    network = SimpleNamespace(classify=lambda logits: (None, logits))
-    _, (less, more) = Scorer(network, [name], {})(torch.tensor([[20.0, 0], [25, 0]]))
+    network = SimpleNamespace(classify=lambda logits: (logits, logits))
+    _, _, (less, more) = Scorer(network, [SCORES[name]()], {})(torch.tensor([[20.0, 0], [25, 0]]))
     assert less < more
 
 
@@ -77,13 +79,17 @@ def test_feature_scores_match_scikit_learn_and_separate_far_points():
     )
     far = torch.randn(50, 6, generator=generator) + 20 * torch.eye(6)[5]
 
+    mahalanobis, knn = Mahalanobis(), Knn(5)
+    mahalanobis.fit(train, labels, None)
+    knn.fit(train, labels, None)
+
     means = torch.stack([train[labels == n].mean(dim=0) for n in range(3)])
     shared = EmpiricalCovariance(assume_centered=True).fit(train - means[labels])
     distances = np.min([shared.mahalanobis(known - mean) for mean in means], axis=0)
-    assert Mahalanobis.fit(train, labels)(known).numpy() == pytest.approx(-distances, rel=1e-3)
+    assert mahalanobis.score(known, None).numpy() == pytest.approx(-distances, rel=1e-3)
 
     unit = torch.nn.functional.normalize
     distances = NearestNeighbors(n_neighbors=5).fit(unit(train)).kneighbors(unit(known))[0][:, -1]
-    assert Neighbours(unit(train), 5)(known).numpy() == pytest.approx(-(distances**2), abs=1e-5)
-    for detector in (Mahalanobis.fit(train, labels), Neighbours(unit(train), 5)):
-        assert detection(detector(known), detector(far))["auroc"] == 100
+    assert knn.score(known, None).numpy() == pytest.approx(-(distances**2), abs=1e-5)
+    for detector in (mahalanobis, knn):
+        assert detection(detector.score(known, None), detector.score(far, None))["auroc"] == 100

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from ray import tune
 
-from raysweep.evaluation.scores import Mahalanobis
+from raysweep.evaluation.scores.distances import Mahalanobis
 from raysweep.leaderboard import Leaderboard, retention
 from raysweep.trial import Trial
 from tests.simulation import agenda_for, by_weight, simulate
@@ -159,7 +159,7 @@ def test_two_processes_that_need_one_stage_train_it_once(library, store):
 
 @pytest.mark.slow
 def test_a_failure_in_evaluation_fails_only_that_trial(cli, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(Mahalanobis, "forward", lambda *_: 1 / 0)
+    monkeypatch.setattr(Mahalanobis, "score", lambda *_: 1 / 0)
     space = '{"ood.extra": tune.grid_search(["mahalanobis", "none"])}'
     cli(write_sweep(tmp_path, space, "seeds=1"))
     assert [entry.status for entry in store.sweep().entries] == ["failed", "finished"]

@@ -44,10 +44,7 @@ class Inference:
 
     def gather(self, images: ImageSet, function: Callable[[Batch], Tensor]) -> Tensor:
         """`function` of all of `images`, concatenated on the CPU of every worker."""
-        outputs = self.world.join(list(self.each(images, function))).cpu()
-        if not outputs.isfinite().all():
-            raise Diverged("the network's outputs are not finite")
-        return outputs
+        return finite(self.world.join(list(self.each(images, function))).cpu())
 
     def levels(self, images: Tensor) -> list[Tensor]:
         return self.network.backbone.levels(images)
@@ -57,3 +54,9 @@ class Inference:
 
     def logits(self, images: ImageSet) -> Tensor:
         return self.gather(images, lambda batch: self.network(batch.images))
+
+
+def finite(outputs: Tensor) -> Tensor:
+    if not outputs.isfinite().all():
+        raise Diverged("the network's outputs are not finite")
+    return outputs

@@ -8,20 +8,26 @@ from torch import Tensor
 from raysweep.data.splits import ImageSet, Splits
 from raysweep.evaluation.attacks import attacked_logits
 from raysweep.evaluation.inference import Inference
-from raysweep.evaluation.scores import OodSettings, Scorer
+from raysweep.evaluation.scorer import Scorer
 
 
-def validation_metrics(inference: Inference, data: Splits, ood: OodSettings) -> dict[str, float]:
-    """The figures that search may see. Nothing here reads a test set."""
+def validation_metrics(
+    inference: Inference, data: Splits, scorer: Scorer
+) -> tuple[dict[str, float], float | None]:
+    """The figures that search may see, and the score below which an image counts as unknown.
+
+    Nothing here reads a test set.
+    """
     if not data.val:
-        return {}
-    scorer = Scorer.fit(inference, data.train, [ood.score if data.ood_val else "kl"], ood)
-    logits, known = scorer.over(inference, data.val)
-    metrics = {f"val/{name}": value for name, value in accuracies(logits, data.val).items()}
+        return {}, None
+    scorer = scorer.chosen()
+    val = scorer.over(inference, data.val)
+    metrics = {f"val/{name}": value for name, value in accuracies(val.logits, data.val).items()}
+    ((name, known),) = val.scores.items()
     if data.ood_val:
-        unknown = (scorer.over(inference, images)[1] for images in data.ood_val.values())
-        metrics["val/auroc"] = fmean(auroc(known[:, 0], scores[:, 0]) for scores in unknown)
-    return metrics
+        unknown = (scorer.over(inference, images) for images in data.ood_val.values())
+        metrics["val/auroc"] = fmean(auroc(known, own.scores[name]) for own in unknown)
+    return metrics, threshold(known)
 
 
 def oracle_metrics(inference: Inference, data: Splits) -> dict[str, float]:
@@ -33,34 +39,26 @@ def oracle_metrics(inference: Inference, data: Splits) -> dict[str, float]:
     return {"oracle/accuracy": fmean(by_domain.values()), **named}
 
 
-def reported_metrics(inference: Inference, data: Splits, ood: OodSettings) -> dict[str, float]:
+def reported_metrics(inference: Inference, data: Splits, scorer: Scorer) -> dict[str, float]:
     """Test accuracy, and every OOD score on every OOD set from one pass over each."""
     if not data.test:
         return {}
-    scorer = Scorer.fit(inference, data.train, ood.reported() if data.ood else ["kl"], ood)
-    logits, known = scorer.over(inference, data.test)
+    _, logits, known = scorer.over(inference, data.test)
     metrics = {f"test/{name}": value for name, value in accuracies(logits, data.test).items()}
     by_domain = domain_accuracies(logits, data.test)
     metrics |= {f"domain/{name}/accuracy": value for name, value in by_domain.items() if name}
 
-    unknown = {name: scorer.over(inference, images)[1] for name, images in data.ood.items()}
-    for column, kind in enumerate(scorer.names if unknown else ()):
-        by_set = {
-            name: detection(known[:, column], own[:, column]) for name, own in unknown.items()
-        }
+    unknown = {name: scorer.over(inference, images).scores for name, images in data.ood.items()}
+    for kind in known if unknown else ():
+        by_set = {name: detection(known[kind], own[kind]) for name, own in unknown.items()}
         by_set["mean"] = {
             figure: fmean(figures[figure] for figures in by_set.values())
             for figure in ("auroc", "aupr", "fpr95")
         }
-        infix = "" if kind == ood.score else f"{kind}/"
+        infix = "" if kind == scorer.scores[0].name else f"{kind}/"
         for name, figures in by_set.items():
             metrics |= {f"ood/{name}/{infix}{figure}": value for figure, value in figures.items()}
     return metrics
-
-
-def known_threshold(scorer: Scorer, inference: Inference, val: ImageSet | None) -> float | None:
-    """The first score's value below which an image counts as unknown."""
-    return threshold(scorer.over(inference, val)[1][:, 0]) if val else None
 
 
 def accuracies(logits: Tensor, images: ImageSet) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from raysweep.evaluation.scorer import Scorer
 from raysweep.models.network import Network
 
 LOGITS_KEPT = 16
@@ -19,3 +20,11 @@ def probe_images(count: int, size: int) -> Tensor:
 def probe_logits(network: Network, size: int) -> list[float]:
     images = probe_images(2, size).to(network.backbone.mean.device)
     return network.eval()(images)[:, :LOGITS_KEPT].flatten().tolist()
+
+
+@torch.no_grad()
+def probe_scores(scorer: Scorer, size: int) -> list[float]:
+    """The chosen score's values."""
+    images = probe_images(2, size).to(scorer.network.backbone.mean.device)
+    _, _, scores = scorer.chosen().eval()(images)
+    return scores.flatten().tolist()

@@ -1,9 +1,12 @@
 """A backbone with its tasks' heads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
+import torch
 from torch import Tensor, nn
 
+from raysweep.hashing import derive_seed
 from raysweep.models.backbone import Backbone, full_precision
 
 CLASSIFIER = "classifier"
@@ -24,3 +27,11 @@ class Network(nn.Module):
         with full_precision(images):
             vectors = self.backbone.embed(maps.float())
             return vectors, self.heads[CLASSIFIER](vectors)
+
+
+@contextmanager
+def seeded(*names: object) -> Iterator[None]:
+    """Random numbers on the CPU follow from `names` for a while, as for a part's first weights."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(*names))
+        yield

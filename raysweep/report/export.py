@@ -15,10 +15,11 @@ from raysweep.data.augment import centre_crop
 from raysweep.data.depth import FULL_DEPTH
 from raysweep.errors import InputError, StoreError
 from raysweep.evaluation.probe import probe_images
-from raysweep.evaluation.scores import Scorer
+from raysweep.evaluation.scorer import Scorer
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import serialise
 from raysweep.report.predict import FORMAT, Predictor
+from raysweep.usercode import blame
 
 CHECKED_IMAGES = 8
 
@@ -29,7 +30,7 @@ class Exported(nn.Module):
         self.scorer = scorer
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        logits, scores = self.scorer(images)
+        _, logits, scores = self.scorer(images)
         return logits, scores[:, 0]
 
 
@@ -66,7 +67,15 @@ def _write(model: Classifier, folder: Path) -> None:
 
     pixels = (255 * probe_images(CHECKED_IMAGES, data.stored_side)).byte().permute(0, 2, 3, 1)
     images, module = centre_crop(pixels, data.size).contiguous(), Exported(model.scorer).eval()
-    _to_onnx(module, images[:2], folder / "model.onnx")
+    try:
+        _to_onnx(module, images[:2], folder / "model.onnx")
+    except torch.onnx.OnnxExporterError as error:
+        cause = error.__cause__ or error
+        reason = (blame(cause) or str(cause)).partition("\n")[0]
+        raise InputError(
+            f"Trial {record.id} cannot be written as ONNX. Its backbone, head and score must be "
+            f"tensor code that does not branch on values or call NumPy.\n{reason}"
+        ) from None
     with torch.no_grad():
         outputs = zip(module(images), Predictor(folder).outputs(pixels.numpy()), strict=True)
     for ours, theirs in outputs:

@@ -1,7 +1,6 @@
 """A stage: one backbone trained on one dataset with a set of tasks."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -12,10 +11,10 @@ from torch import nn
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, unknown
 from raysweep.evaluation.inference import Inference
-from raysweep.hashing import derive_seed, digest
+from raysweep.hashing import digest
 from raysweep.models import ModelSettings
 from raysweep.models.backbone import Backbone
-from raysweep.models.network import CLASSIFIER, Network
+from raysweep.models.network import CLASSIFIER, Network, seeded
 from raysweep.models.weights import Weights, serialise
 from raysweep.objectives import Objective
 from raysweep.tasks.base import LossTerm, Site, Task
@@ -175,27 +174,20 @@ class Stage:
 
     def build_network(self, device: torch.device) -> Network:
         """Fresh weights. Each part has its own seed, so adding a task changes no other part."""
-        with _seeded(self.seed, "backbone"):
+        with seeded(self.seed, "backbone"):
             backbone = self.model.build(self.data.size)
         heads = {}
         for task in self.tasks:
-            with _seeded(self.seed, "head", task.head_name):
+            with seeded(self.seed, "head", task.head_name):
                 heads[task.head_name] = task.head(self.site)
         network = Network(backbone, heads).to(device)
         return network.to(memory_format=torch.channels_last)
 
 
-@contextmanager
-def _seeded(*names: object) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(*names))
-        yield
-
-
 @lru_cache(maxsize=4)
 def probe(model: ModelSettings, size: int) -> tuple[Backbone, int, int, int]:
     """A sample backbone, its final map's channels and side, and its vectors' width."""
-    with _seeded("probe"), torch.no_grad():
+    with seeded("probe"), torch.no_grad():
         try:
             backbone = model.build(size).eval()
             maps = backbone(torch.zeros(2, 3, size, size).to(memory_format=torch.channels_last))

@@ -7,6 +7,7 @@ from raysweep.data.draws import Draws, Shard
 from raysweep.data.splits import ImageSet
 from raysweep.evaluation.inference import Inference
 from raysweep.evaluation.metrics import oracle_metrics, robust_accuracy, validation_metrics
+from raysweep.evaluation.scorer import Scorer
 from raysweep.evaluation.scores import OodSettings
 from raysweep.hashing import derive_seed
 from raysweep.tasks.base import Batch
@@ -23,12 +24,21 @@ def validate(stage: Stage, inference: Inference, ood: OodSettings) -> dict[str, 
         return _pretext_validation(stage, inference)
     if not stage.classifies:
         return own_metrics(stage, inference, val, "val")
-    metrics = validation_metrics(inference, stage.data, ood)
-    if stage.schedule.attack_steps:
-        metrics["val/pgd20"] = robust_accuracy(
-            inference, val, "pgd20", stage.schedule.attack_radius
-        )
+    # Without an OOD set the score plays no part, so the default stands in: it needs no fitting.
+    scorer = Scorer.fit(inference, stage.data.train, ood if stage.data.ood_val else OodSettings())
+    metrics, _ = validate_classifier(stage, inference, scorer)
     return metrics
+
+
+def validate_classifier(
+    stage: Stage, inference: Inference, scorer: Scorer
+) -> tuple[dict[str, float], float | None]:
+    """Its metrics and its OOD threshold."""
+    metrics, threshold = validation_metrics(inference, stage.data, scorer)
+    if stage.data.val and stage.schedule.attack_steps:
+        radius = stage.schedule.attack_radius
+        metrics["val/pgd20"] = robust_accuracy(inference, stage.data.val, "pgd20", radius)
+    return metrics, threshold
 
 
 def after_epoch(stage: Stage, inference: Inference, ood: OodSettings) -> dict[str, float]:

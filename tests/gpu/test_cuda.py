@@ -1,14 +1,13 @@
 """Needs a CUDA device, and only the core's dependencies."""
 
 import math
-from typing import get_args
 
 import pytest
 import torch
 
 from raysweep import recipes
 from raysweep.classifier import Classifier
-from raysweep.evaluation.scores import Score
+from raysweep.evaluation.scores import SCORES
 from raysweep.recipes.demo import shrink
 from raysweep.report.export import export
 from raysweep.store import Store
@@ -87,7 +86,7 @@ def test_every_recipe_runs(library, store, name):
     assert metrics and all(map(math.isfinite, metrics.values()))
 
 
-@pytest.mark.parametrize("score", get_args(Score))
+@pytest.mark.parametrize("score", list(SCORES))
 def test_a_cpu_and_an_export_give_the_figures_of_the_gpu(library, store, tmp_path, score):
     if score == "knn":
         pytest.importorskip("faiss")
