@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from raysweep import recipes
     from raysweep.config import Config
+    from raysweep.evaluation.scores import OodScore
     from raysweep.models import register_backbone
     from raysweep.objectives import Objective
     from raysweep.search.sweep import Sweep
     from raysweep.tasks import Task
 
-__all__ = ["Config", "Objective", "Sweep", "Task", "recipes", "register_backbone"]
+__all__ = ["Config", "Objective", "OodScore", "Sweep", "Task", "recipes", "register_backbone"]
 
 # ONNX Runtime reads this as it is imported, and nothing else stops it from storing a device id.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -21,6 +22,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "Config": "raysweep.config",
     "Objective": "raysweep.objectives",
+    "OodScore": "raysweep.evaluation.scores",
     "Sweep": "raysweep.search.sweep",
     "Task": "raysweep.config",  # which defines our objectives too, so that their names are taken
     "register_backbone": "raysweep.models",
