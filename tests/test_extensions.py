@@ -69,6 +69,7 @@ def test_the_guide_trains_exports_and_predicts(cli, store, tmp_path):
     for number, site in enumerate(("east", "north", "west")):
         write_photos(photos / site, range(40 * number, 40 * number + 40))
     small = SMALL | {"data.source": photos, "data.target": "each", "data.ood_val": "none"}
+    small["data.zoom"] = 1  # as `onnx_scores` decodes
     cli(write_guide(tmp_path), "--seeds=1", *options(small))
     assert {entry.status for entry in store.sweep().entries} == {"finished"}
     # By id, since the baseline may be the best here.
