@@ -59,15 +59,18 @@ def shared_mlflow(tmp_path_factory):
 @pytest.fixture
 def forget_users_code():
     """A function that leaves nothing of any sweep file, as in a new process."""
+    from raysweep.config import LOSS_TERMS
+    from raysweep.evaluation.scores import SCORES
     from raysweep.models import USERS_BACKBONES
-    from raysweep.tasks import TASKS
 
-    path, ours, modules = list(sys.path), dict(TASKS), set(sys.modules)
+    path, modules = list(sys.path), set(sys.modules)
+    registries = [(registry, dict(registry)) for registry in (LOSS_TERMS, SCORES)]
 
     def forget():
         sys.path[:] = path
-        TASKS.clear()
-        TASKS.update(ours)
+        for registry, ours in registries:
+            registry.clear()
+            registry.update(ours)
         USERS_BACKBONES.clear()
         for name in set(sys.modules) - modules:
             if name.startswith("my_"):

@@ -8,9 +8,9 @@ import torch
 
 from raysweep import recipes
 from raysweep.data.library import Library
+from raysweep.objectives.detection import solo
+from raysweep.objectives.detection.base import average_precision
 from raysweep.tasks.base import Batch
-from raysweep.tasks.detection import solo
-from raysweep.tasks.detection.base import average_precision
 from raysweep.trial import Trial
 from tests.support import draws, run
 
@@ -76,7 +76,7 @@ def test_the_ground_truth_scores_a_hundred_and_flips_move_boxes_with_masks(real_
     )
 
     _, scenes = stage.tasks[0].view(
-        Batch(torch.rand(12, 3, 128, 128), None, torch.arange(12), test), draws(12)
+        Batch(torch.rand(12, 3, 128, 128), None, torch.arange(12), None, test), draws(12)
     )
     assert {scene.flipped for scene in scenes} == {True, False}
     for scene in scenes:

@@ -15,13 +15,14 @@ from raysweep.data.sampling import long_tailed
 from raysweep.errors import InputError
 from raysweep.evaluation.attacks import attacked_logits, pgd
 from raysweep.evaluation.metrics import accuracies
-from raysweep.evaluation.scores import FROM_LOGITS, Scorer
+from raysweep.evaluation.scorer import Scorer
+from raysweep.evaluation.scores.logits import Kl
+from raysweep.objectives.ldam import Ldam
+from raysweep.objectives.sla import Sla
 from raysweep.restore import Restored
 from raysweep.tasks.base import Batch, Epoch, Features
 from raysweep.tasks.heads import Cosine
-from raysweep.tasks.ldam import Ldam
 from raysweep.tasks.rotation import Rotation
-from raysweep.tasks.sla import Sla
 from raysweep.tasks.supcon import SupCon
 from raysweep.trial import Trial
 from tests.support import CPU, PRETRAINING, draws, run, toy, weights
@@ -31,7 +32,7 @@ TAIL = [5000, 2997, 1796, 1077, 645, 387, 232, 139, 83, 50]
 
 
 def features(vectors):
-    return Features(None, vectors, CPU, Shard.whole(len(vectors)))
+    return Features(None, vectors, CPU, Shard.whole(len(vectors)), None)
 
 
 def site(library, **changes):
@@ -41,7 +42,7 @@ def site(library, **changes):
 @pytest.mark.parametrize("mode", ["pt", "mt", "da"])
 def test_rot_baselines_turn_whole_images_and_only_pt_hides_it_from_the_classifier(library, mode):
     images = torch.rand(32, 3, 6, 6)
-    turned, turns = Rotation(mode=mode).view(Batch(images, None, None), draws(32))
+    turned, turns = Rotation(mode=mode).view(Batch(images, None, None, None), draws(32))
     assert torch.equal(
         turned, torch.stack([x.rot90(int(k), (1, 2)) for x, k in zip(images, turns, strict=True)])
     )
@@ -71,11 +72,9 @@ def test_rotations_takes_one_pass_over_five_copies_and_has_its_own_score(library
     losses = [
         F.cross_entropy(own, torch.full((3,), k), reduction="none") for k, own in enumerate(guesses)
     ]
-    scorer = Scorer.fit(
-        model.inference, model.trial.data.train, ["rotations"], model.trial.config.ood
-    )
+    scorer = Scorer.fit(model.inference, model.trial.data.train, model.trial.config.ood)
     torch.testing.assert_close(
-        scorer(images)[1][:, 0].float(), FROM_LOGITS["kl"](network(images)) - sum(losses) / 4
+        scorer(images)[2][:, 0].float(), Kl().score(None, network(images)) - sum(losses) / 4
     )
 
 
@@ -85,7 +84,7 @@ def test_sla_matches_its_definition(library):
         torch.tensor([2, 0, 1, 1, 2]),
         torch.randn(20, 8),
     )
-    _, targets = Sla().view(Batch(torch.rand(5, 3, 4, 4), labels, None), None)
+    _, targets = Sla().view(Batch(torch.rand(5, 3, 4, 4), labels, None, None), None)
     assert targets.tolist() == [4 * y + k for k in range(4) for y in labels.tolist()]
     joint, plain = head.joint(vectors), head(vectors[:5])
     teacher = torch.tensor(

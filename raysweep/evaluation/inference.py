@@ -36,18 +36,15 @@ class Inference:
         chosen = np.arange(0, len(images), every)
         own = chosen[slice(*self.world.share(len(chosen)))]
         batches = [own[start : start + count] for start in range(0, len(own), count)]
-        for pixels, labels, positions in self.feed(images).batches(batches):
-            batch = Batch(centre_crop(pixels, self.size), labels, positions, images)
+        for pixels, labels, positions, domains in self.feed(images).batches(batches):
+            batch = Batch(centre_crop(pixels, self.size), labels, positions, domains, images)
             with torch.no_grad(), torch.autocast(self.world.device.type, torch.bfloat16, self.bf16):
                 result = function(batch)
             yield result
 
     def gather(self, images: ImageSet, function: Callable[[Batch], Tensor]) -> Tensor:
         """`function` of all of `images`, concatenated on the CPU of every worker."""
-        outputs = self.world.join(list(self.each(images, function))).cpu()
-        if not outputs.isfinite().all():
-            raise Diverged("the network's outputs are not finite")
-        return outputs
+        return finite(self.world.join(list(self.each(images, function))).cpu())
 
     def levels(self, images: Tensor) -> list[Tensor]:
         return self.network.backbone.levels(images)
@@ -57,3 +54,9 @@ class Inference:
 
     def logits(self, images: ImageSet) -> Tensor:
         return self.gather(images, lambda batch: self.network(batch.images))
+
+
+def finite(outputs: Tensor) -> Tensor:
+    if not outputs.isfinite().all():
+        raise Diverged("the network's outputs are not finite")
+    return outputs
