@@ -7,7 +7,7 @@ from statistics import fmean
 from benchmarks import joint
 from benchmarks.common import as_options, command_seconds
 from raysweep.data.library import Library
-from raysweep.leaderboard.selection import kept_figures
+from raysweep.leaderboard.selection import directions, kept_figures
 from raysweep.search.space import Search
 from raysweep.search.study import Study
 from raysweep.store import Store
@@ -30,14 +30,14 @@ ORDERS = 100
 
 def replay(trials, objectives, prune_after):
     """The trials that survive in this order, and the share of all epochs that is run."""
-    study = Study(Search(lambda trial: {}), len(objectives), 0, prune_after)
+    study = Study(Search(lambda trial: {}), directions(objectives), 0, prune_after)
     survivors, shares = [], []
     for trial in trials:
-        suggestion = study.insist({}, protected=False)
+        suggestion = study.enqueue({}, protected=False)
         epochs, keep = trial.config["train.epochs"], trial.config["train.keep"]
         for epoch in range(1, epochs + 1):
             values = list(kept_figures(trial.curves, objectives, epoch, keep).values())
-            if study.should_prune(suggestion, epoch / epochs, values):
+            if study.should_prune(suggestion, epoch, epochs, values):
                 break
         else:
             survivors.append(trial)

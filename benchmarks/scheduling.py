@@ -15,7 +15,7 @@ from ray import tune
 from benchmarks.common import in_new_process
 from benchmarks.sleeper import Sleeper
 from raysweep import Sweep, recipes
-from raysweep.cli.sweep import run_sweep
+from raysweep.api.sweeping import run_sweep
 from raysweep.data.library import Library
 from raysweep.recipes.demo import shrink
 from raysweep.search import tuning

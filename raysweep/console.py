@@ -13,8 +13,10 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-# Markup is off because messages quote users' names and paths.
-stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+# Markup is off because messages quote users' names and paths. A notebook gets plain lines too.
+stderr = Console(
+    stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False, soft_wrap=True
+)
 
 
 # Set in a Ray job, to a hash of the source on the machine that submitted it.
@@ -48,7 +50,7 @@ class _Marked(io.StringIO):
 
 
 def progress_bars() -> Progress:
-    """Bars that vanish when done, and draw nothing into a log file."""
+    """Bars that vanish when done, and draw nothing into a log file or a notebook."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -56,7 +58,7 @@ def progress_bars() -> Progress:
         TimeRemainingColumn(),
         console=stderr,
         transient=True,
-        disable=not stderr.is_terminal,
+        disable=not stderr.file.isatty(),
         redirect_stdout=False,
         refresh_per_second=2,
     )

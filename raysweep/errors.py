@@ -29,6 +29,10 @@ class StoreError(Exception):
     """The store or the cache cannot be read or written, for instance because its disk is full."""
 
 
+class SweepFailed(Exception):
+    """A sweep cannot go on, or none of its trials finished. What it has done is in the store."""
+
+
 class WorkerLost(Exception):
     """A process or machine went away in the middle of a job."""
 

@@ -4,6 +4,7 @@ import sys
 import sysconfig
 import traceback
 import types
+from contextvars import ContextVar
 from pathlib import Path
 
 from raysweep.errors import InputError
@@ -13,6 +14,7 @@ _NOT_USERS = (
     str(Path(__file__).parent) + "/",
     "<frozen",
 )
+_loading = ContextVar("loading", default=False)
 
 
 def is_users_file(file: str | None) -> bool:
@@ -26,11 +28,26 @@ def run_file(name: str | Path) -> types.ModuleType:
     sys.dont_write_bytecode = True  # Python's cache can miss a quick edit
     module = sys.modules["__sweep__"] = types.ModuleType("__sweep__")
     module.__file__ = str(file)
+    before = _loading.set(True)
     try:
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         raise InputError(blame(error) or f"{file}: {type(error).__name__}: {error}") from None
+    finally:
+        _loading.reset(before)
     return module
+
+
+def is_loading_sweep_file() -> bool:
+    return _loading.get()
+
+
+def main_script() -> str:
+    """The user's script that Python is running, if it is not a notebook or a tool."""
+    file = getattr(sys.modules["__main__"], "__file__", None)
+    return (
+        str(Path(file).resolve()) if file and is_users_file(file) and Path(file).is_file() else ""
+    )
 
 
 def blame(error: BaseException) -> str | None:

@@ -91,9 +91,9 @@ def cli(monkeypatch, capsys, tmp_path, root, store, shared_mlflow, forget_users_
     monkeypatch.setenv("RAYSWEEP_STORE", str(store.local))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", shared_mlflow)
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray started"))
-    monkeypatch.setattr("raysweep.cli.sweep.private_ray", lambda *_, **__: nullcontext())
-    monkeypatch.setattr("raysweep.cli.sweep.send_users_code", lambda _: None)
-    monkeypatch.setattr("raysweep.cli.sweep.work_through", train_in_turn)
+    monkeypatch.setattr("raysweep.api.sweeping.private_ray", lambda *_, **__: nullcontext())
+    monkeypatch.setattr("raysweep.api.sweeping.send_users_code", lambda _: None)
+    monkeypatch.setattr("raysweep.api.sweeping.work_through", train_in_turn)
 
     def call(*arguments, code=0):
         forget_users_code()

@@ -111,7 +111,7 @@ def test_one_trial_prints_json_and_needs_no_ray(in_process):
 def test_every_bundled_sweep_plans_and_trains_all_its_rows_as_a_demo(
     in_process, store, monkeypatch, name
 ):
-    monkeypatch.setattr("raysweep.cli.sweep.Mirror", MagicMock())  # other tests cover MLflow
+    monkeypatch.setattr("raysweep.api.sweeping.Mirror", MagicMock())  # other tests cover MLflow
     output = in_process(name, "--demo", "--dry-run")
     assert f"{name}-demo runs on this machine" in output.err and "Time" in output.err
     assert store.sweep_names() == []

@@ -174,7 +174,7 @@ def test_predict_reads_a_dark_file_as_training_did(cli, store, sensor, tmp_path)
     row = test.rows[test.labels == 1][:1]
     (dark,) = test.dataset.names(row)
     (prediction,) = json_of(cli, "predict", out, dark)
-    (logits,), _ = Predictor(out).outputs(test.pixels.read(row))
+    (logits,), _ = Predictor.of_export(out).outputs(test.pixels.read(row))
     assert "dim" in Path(dark).parts
     assert prediction["confidence"] == pytest.approx(np.exp(logits).max() / np.exp(logits).sum())
 

@@ -79,7 +79,7 @@ def test_export_needs_neither_the_data_nor_the_starting_weights(cli, store, tmp_
 def scores(folder, files):
 
     pixels = np.frombuffer(b"".join(decode(str(file), 16, "crop") for file in files), np.uint8)
-    return Predictor(folder).outputs(pixels.reshape(-1, 16, 16, 3))[1]
+    return Predictor.of_export(folder).outputs(pixels.reshape(-1, 16, 16, 3))[1]
 
 
 def test_the_nearest_neighbour_score_exports(cli, out):

@@ -10,6 +10,7 @@ TOP_DOWN = [
     "__main__",
     "__init__",
     "cli",
+    "api",
     "report",
     "search",
     "tracking",
@@ -31,6 +32,7 @@ TOP_DOWN = [
     "world",
     "files",
     "ports",
+    "environment",
     "provenance",
     "fingerprint",
     "extensions",
@@ -42,9 +44,10 @@ TOP_DOWN = [
 ]
 HOMES = {
     "ray": {"search"},
-    "optuna": {"search", "report"},
+    "optuna": {"search", "report", "api"},
     "mlflow": {"tracking"},
     "pydantic": set(),
+    "unittest": set(),
 }
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from ray import tune
 
 from raysweep import Sweep
-from raysweep.cli.export import export_model
+from raysweep.cli.export import export_chosen
 from raysweep.cli.results import make_report
 from raysweep.leaderboard import Leaderboard
 from raysweep.models import BACKBONES
@@ -182,7 +182,7 @@ def test_predict_and_onnx_runtime_reproduce_the_test_accuracy(
         photos, {"data.target": DOMAINS[0], "data.fit": "stretch", "train.epochs": 5, **changes}
     ).config
     record = run(config, library, store)
-    export_model(store, record.id, False, None, out := tmp_path / "model")
+    export_chosen(store, record.id, False, None, out := tmp_path / "model")
     assert 34 < (accuracy := record.metrics["test/accuracy"]) < 100
 
     predictions = json.loads(
@@ -216,7 +216,7 @@ def test_predict_and_onnx_runtime_reproduce_the_test_accuracy(
 def test_a_sweep_exports_its_winner_as_an_mlflow_model(swept, tmp_path, capsys, monkeypatch):
     import mlflow.pyfunc
 
-    export_model(swept, NAME, False, None, tmp_path, target=DOMAINS[1])
+    export_chosen(swept, NAME, False, None, tmp_path, target=DOMAINS[1])
     winner = Leaderboard.of(swept.sweep()).sections[0].ranking(DOMAINS[1])[0]
     assert exported(tmp_path)["trial"] in {entry.trial for entry in winner.entries}
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(swept))

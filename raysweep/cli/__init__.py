@@ -8,7 +8,7 @@ import typer
 
 from raysweep.cli.commands import app
 from raysweep.console import prepare_stdout, stderr
-from raysweep.errors import Diverged, InputError, MissingData, StoreError, redact
+from raysweep.errors import Diverged, InputError, MissingData, StoreError, SweepFailed, redact
 from raysweep.usercode import blame
 
 
@@ -29,7 +29,7 @@ def main() -> None:
         _fail(f"{error}{_demo_hint(arguments)}", 2)
     except InputError as error:
         _fail(error, 2)
-    except (Diverged, StoreError) as error:
+    except (Diverged, StoreError, SweepFailed) as error:
         _fail(error, 1)
     except Exception as error:
         # A trial keeps its traceback, since people run it to debug.

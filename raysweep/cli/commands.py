@@ -25,6 +25,7 @@ from raysweep.cli.options import (
 from raysweep.cli.where import Where, find_results, named_run
 from raysweep.console import announce, stderr
 from raysweep.errors import InputError, redact
+from raysweep.search.clock import Clock, seconds_in
 from raysweep.search.launched import DASHBOARD_PORT
 from raysweep.store import Store
 from raysweep.store.runs import check_name, family
@@ -48,6 +49,7 @@ def run(
     ] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="How many settings to search.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="Seeds for each ranked row.")] = None,
+    time: Annotated[str | None, typer.Option(help="End within this time, such as 90m.")] = None,
     dry_run: DryRun = False,
     demo: Demo = False,
     address: Address = None,
@@ -56,7 +58,7 @@ def run(
     store: StoreLocation = None,
 ) -> None:
     """Run, resume or extend a sweep. The word `run` can be left out."""
-    pins = parse_sets(sets)
+    pins, clock = parse_sets(sets), Clock() if time is None else Clock(seconds_in(time))
     check_name(name := family(sweep_name(sweep, demo)) if name is None else name)
     where = Where.choose(address, cluster, look_around=not demo)
     announce(f"{name} runs on {where}")
@@ -72,6 +74,7 @@ def run(
             name=name,
             trials=trials,
             seeds=seeds,
+            time=time,
             dry_run=dry_run,
             demo=demo,
             data_root=data_root,
@@ -80,15 +83,19 @@ def run(
         where.submit(name, ["run", file.name, *options], file)
 
     command = redact(shlex.join(["raysweep", *sys.argv[1:]]))
-    from raysweep.cli.sweep import run_sweep
+    from raysweep.api.sweeping import run_sweep
+    from raysweep.cli.output import print_leaderboard
     from raysweep.data.library import Library
     from raysweep.search.plan import Plan
 
-    run_sweep(
-        Plan(name, loaded, Library(data_root), Store(store), pins, demo, command),
-        where.address,
-        dry_run,
-    )
+    plan = Plan(name, loaded, Library(data_root), Store(store), pins, demo, command, clock)
+    ending = run_sweep(plan, where.address, dry_run)
+    if ending.was_interrupted:
+        raise typer.Exit(130)
+    if not dry_run:
+        print_leaderboard(ending.record)
+        ending.raise_if_failed()
+        stderr.print(f"Results are in {plan.store}. Browse them with `raysweep ui`.")
 
 
 @app.command()
@@ -120,8 +127,9 @@ def trial(
         )
         where.submit("trial", ["trial", file.name if file else what, *options], file or code)
 
+    from raysweep.api.single import finish_trial
     from raysweep.cli.loading import load_config
-    from raysweep.cli.trial import print_result, run_trial
+    from raysweep.cli.output import print_result
     from raysweep.data.library import Library
     from raysweep.restore import library_of
 
@@ -129,7 +137,7 @@ def trial(
     config = load_config(what, pins, demo, results, sweep_file)
     earlier = results.trial(what) if what.isalnum() else None
     library = library_of(earlier, data_root) if earlier else Library(data_root)
-    result = run_trial(config, library, results, where.address)
+    result = finish_trial(config, library, results, where.address)
     if earlier and result.id != earlier.id and not pins:
         stderr.print(
             f"The data, its splits or the code have changed since trial {what}. "
@@ -223,10 +231,10 @@ def export(
     store: StoreLocation = None,
 ) -> None:
     """Save a trained classifier as safetensors and ONNX."""
-    from raysweep.cli.export import export_model
+    from raysweep.cli.export import export_chosen
 
     results = find_results(sweep_name(what, demo), store, cluster)
-    export_model(results, what, demo, data_root, out, target, all_domains, sweep_file)
+    export_chosen(results, what, demo, data_root, out, target, all_domains, sweep_file)
 
 
 @app.command()

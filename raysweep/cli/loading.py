@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from raysweep.api.sweep import Sweep
 from raysweep.config import Config, Overrides
 from raysweep.errors import InputError, unknown
 from raysweep.provenance import PACKAGE
 from raysweep.recipes import RECIPES
 from raysweep.recipes.demo import shrink
 from raysweep.restore import stored_config
-from raysweep.search.sweep import Sweep
 from raysweep.store import Store
 from raysweep.usercode import run_file
 

@@ -1,14 +1,15 @@
 """Results, on stdout."""
 
+import json
 from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.formats import FORMATS
-from raysweep.leaderboard.table import tabulate
+from raysweep.leaderboard.table import heading, tabulate
 from raysweep.leaderboard.verdict import verdicts
-from raysweep.store.records import SweepRecord
+from raysweep.store.records import SweepRecord, TrialRecord
 
 
 def print_leaderboard(sweep: SweepRecord, format: str = "table") -> None:
@@ -24,6 +25,15 @@ def print_leaderboard(sweep: SweepRecord, format: str = "table") -> None:
     ]
     print_table(header, table.cells)
     print(*table.notes, "", *verdicts(board), sep="\n")
+
+
+def print_result(result: TrialRecord, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"id": result.id, "config": result.config, "metrics": result.metrics}))
+    else:
+        # OOD metrics with four parts are those of the scores that were not chosen.
+        main = [n for n in result.metrics if not (n.startswith("ood/") and n.count("/") == 3)]
+        print_table(["metric", "value"], [[heading(n), f"{result.metrics[n]:.2f}"] for n in main])
 
 
 def print_table(header: list[str], cells: list[list[str]]) -> None:

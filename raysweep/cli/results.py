@@ -1,15 +1,14 @@
 """The commands that take results elsewhere: report and predict."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
+from raysweep.api.exporting import made_folder, unless_mlflow_is_down
 from raysweep.cli.output import print_table
 from raysweep.console import stderr
-from raysweep.errors import InputError, redact
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.formats import csv_of
 from raysweep.store import Store
@@ -31,7 +30,7 @@ def make_report(store: Store, sweep: str | None, data_root: str | None, out: Pat
 def print_predictions(model: Path, paths: Sequence[Path], format: str) -> None:
     from raysweep.report.predict import Predictor, image_files
 
-    predictions = list(Predictor(model).predict(image_files(paths)))
+    predictions = list(Predictor.of_export(model).predict(image_files(paths)))
     header = ["path", "label", "confidence", "unknown"]
     read = [prediction for prediction in predictions if not prediction.error]
     lines = [[getattr(prediction, name) for name in header] for prediction in read]
@@ -47,19 +46,3 @@ def print_predictions(model: Path, paths: Sequence[Path], format: str) -> None:
     if faults := [f"{p.path} ({p.error})" for p in predictions if p.error]:
         stderr.print(f"{len(faults)} images cannot be read:", *faults, sep="\n  ", style="red")
         raise typer.Exit(2)
-
-
-def made_folder(out: Path) -> Path:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {out}: {error.strerror}.") from None
-    return out
-
-
-@contextmanager
-def unless_mlflow_is_down(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the files are written, whatever MLflow does
-        stderr.print(f"The {what} is not in MLflow: {redact(str(error))[:300]}", style="yellow")

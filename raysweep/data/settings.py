@@ -1,6 +1,8 @@
 """The `data` section."""
 
-from typing import Annotated, Literal
+import os
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
 
 from raysweep.data.decode import Fit
 from raysweep.data.readers.settings import ReadSettings
@@ -29,7 +31,28 @@ class DataSettings(ReadSettings):
     target_part: Literal["all", "test"] = "all"
     skip_unreadable: bool = False
 
+    def changed(self, values: Mapping[str, object], prefix: str = "") -> Self:
+        values = dict(values)
+        if "source" in values:
+            values["source"] = _as_source(values["source"])
+        for key in {"ood", "ood_val"} & values.keys():
+            sets = values[key]
+            if isinstance(sets, list | tuple):
+                values[key] = list(map(_as_source, sets))
+            else:
+                values[key] = _as_source(sets)
+        return super().changed(values, prefix)
+
     @property
     def stored_side(self) -> int:
         """The side at which images are cached. Evaluation takes the central `size` pixels."""
         return round(self.size * self.zoom)
+
+
+def _as_source(value: object) -> object:
+    """A DataFrame or a Dataset becomes the path of a file that holds it."""
+    if isinstance(value, str | os.PathLike | int | None):
+        return value
+    from raysweep.data.in_memory import saved
+
+    return saved(value)

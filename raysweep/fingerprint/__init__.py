@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -36,12 +37,23 @@ ANY_MODULE = {"import_module", "__import__"}
 ENVIRONMENT = {"environ", "getenv"}
 OUR_MARKS = ("_fingerprint", "_loaded_state")
 
+_marked: WeakSet[Any] = WeakSet()
+
 
 def fingerprint(thing: Any) -> str:
     """It is kept on the object, which carries it to workers that do not have the user's files."""
     if "_fingerprint" not in vars(thing):
         thing._fingerprint = digest(_Walk(thing).description())
+        _marked.add(thing)
     return thing._fingerprint
+
+
+def forget_fingerprints() -> None:
+    """For a process that goes on after a run, since the code that they cover may be edited."""
+    for thing in _marked:
+        for mark in vars(thing).keys() & OUR_MARKS:
+            delattr(thing, mark)
+    _marked.clear()
 
 
 class _Walk:

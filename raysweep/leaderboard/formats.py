@@ -45,17 +45,23 @@ def as_json(board: Leaderboard) -> str:
     return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]"
 
 
-def as_csv(board: Leaderboard) -> str:
-    keys = varied_keys(board)
-    columns = [(name, part) for name in all_metrics(board) for part in ("mean", "std")]
-    lines: list[Iterable[object]] = [
-        ["rank", "role", "status", *keys, "n", *(f"{name} {part}" for name, part in columns)]
-    ]
+def as_records(board: Leaderboard) -> list[dict[str, object]]:
+    """A flat dict for each row, with each metric's mean under its name and then its `std`."""
+    keys, names = varied_keys(board), all_metrics(board)
+    records = []
     for row in board.rows:
-        figures = (getattr(row.metrics.get(name), part, None) for name, part in columns)
-        settings = map(row.config.get, keys)
-        lines.append([row.rank, row.role, row.status, *settings, len(row.seeds), *figures])
-    return csv_of(lines)
+        record: dict[str, object] = {"rank": row.rank, "role": row.role, "status": row.status}
+        record |= {key: row.config.get(key) for key in keys} | {"n": len(row.seeds)}
+        for name in names:
+            record[name], record[f"{name} std"] = row.metrics.get(name) or (None, None)
+        records.append(record)
+    return records
+
+
+def as_csv(board: Leaderboard) -> str:
+    records, metrics = as_records(board), set(all_metrics(board))
+    header = [f"{key} mean" if key in metrics else key for key in next(iter(records), ())]
+    return csv_of([header, *(record.values() for record in records)])
 
 
 def csv_of(lines: Iterable[Iterable[object]]) -> str:

@@ -4,13 +4,19 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import ge
+from typing import Literal
 
 Objectives = Mapping[str, int]  # metric to +1 if higher is better, or -1
+Direction = Literal["maximize", "minimize"]  # as Optuna names it
 
 
 def signed(metrics: Mapping[str, float], objectives: Objectives) -> list[float]:
     """The objectives' values, turned so that higher is better. Nothing else leaves `metrics`."""
     return [sign * metrics[name] for name, sign in objectives.items()]
+
+
+def directions(objectives: Objectives) -> list[Direction]:
+    return ["maximize" if sign > 0 else "minimize" for sign in objectives.values()]
 
 
 def kept_figures(

@@ -47,7 +47,10 @@ def _only(sections: list[Section], board: Leaderboard) -> Section:
 
 
 def _first(rows: list[Row], board: Leaderboard) -> Row:
-    if not (row := next((row for row in rows if row.rank == 1), None)):
+    """The first-ranked row, or the best of a search that had no time for its finalists."""
+    ranked = (row for row in rows if row.rank == 1)
+    searched = (row for row in rows if row.role == "search" and row.status == "finished")
+    if not (row := next(ranked, None) or (board.sweep.has_ended and next(searched, None))):
         raise _no_winner(board)
     return row
 

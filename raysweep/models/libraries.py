@@ -1,14 +1,13 @@
 """timm's and torchvision's models as backbones."""
 
-import os
 import re
 from functools import lru_cache
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
+from raysweep.environment import variables
 from raysweep.errors import InputError, MissingData, unknown
 from raysweep.models import hub, weights
 from raysweep.models.backbone import IMAGENET, Backbone, Statistics
@@ -84,7 +83,7 @@ def build(
 def pretrained_weights(name: str, size: int) -> weights.Weights:
     try:
         with (
-            patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
+            variables(TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
             torch.random.fork_rng(devices=[]),
         ):
             if name.startswith(hub.PREFIX):

@@ -47,12 +47,13 @@ def export(model: Classifier, folder: Path) -> None:
         raise StoreError(f"Cannot write to {folder}: {error.strerror or error}.") from None
 
 
-def _write(model: Classifier, folder: Path) -> None:
-    record, data, network = model.record, model.config.data, model.scorer.network
+def description(model: Classifier) -> dict[str, object]:
+    """What model.json holds."""
+    record, data = model.record, model.config.data
     preprocessing = {"side": data.stored_side, "fit": data.fit, "crop": data.size}
     if record.bits != FULL_DEPTH:
         preprocessing["bits"] = record.bits
-    description = {
+    return {
         "format": FORMAT,
         "trial": record.id,
         "classes": record.classes,
@@ -61,7 +62,11 @@ def _write(model: Classifier, folder: Path) -> None:
         "metrics": record.metrics,
         "config": record.config,
     }
-    (folder / "model.json").write_text(json.dumps(description, indent=2), "utf-8")
+
+
+def _write(model: Classifier, folder: Path) -> None:
+    record, data, network = model.record, model.config.data, model.scorer.network
+    (folder / "model.json").write_text(json.dumps(description(model), indent=2), "utf-8")
     bare = Network(network.backbone, {CLASSIFIER: network.heads[CLASSIFIER]})
     (folder / "model.safetensors").write_bytes(serialise(bare.state_dict(), model.history))
 
@@ -77,7 +82,9 @@ def _write(model: Classifier, folder: Path) -> None:
             f"tensor code that does not branch on values or call NumPy.\n{reason}"
         ) from None
     with torch.no_grad():
-        outputs = zip(module(images), Predictor(folder).outputs(pixels.numpy()), strict=True)
+        outputs = zip(
+            module(images), Predictor.of_export(folder).outputs(pixels.numpy()), strict=True
+        )
     for ours, theirs in outputs:
         if not np.allclose(theirs, ours, atol=1e-2 * float(ours.abs().max()) + 1e-4):
             raise InputError(f"As ONNX, trial {record.id}'s network computes something else.")

@@ -1,10 +1,11 @@
-"""Predictions from an exported model, with ONNX Runtime and without torch."""
+"""Predictions for image files. An exported model gives them with ONNX Runtime, without torch."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,8 @@ from raysweep.errors import InputError
 FORMAT = 2
 BATCH = 16
 
+Network = Callable[[np.ndarray], list[np.ndarray]]  # images to their logits and OOD scores
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -26,40 +29,47 @@ class Prediction:
     label: str | None = None
     confidence: float | None = None  # the largest softmax probability, from 0 to 1
     unknown: bool | None = None  # None if the trial had no validation data to set a threshold on
+    score: float | None = None  # higher for images more like the training data
     error: str | None = None
 
 
 class Predictor:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, about: Mapping[str, Any], network: Network) -> None:
+        """`about` is what model.json holds."""
+        self._about, self._network = about, network
+
+    @classmethod
+    def of_export(cls, folder: Path) -> "Predictor":
         if not all((folder / name).is_file() for name in ("model.json", "model.onnx")):
             raise InputError(f"{folder} is not a folder that `raysweep export` wrote.")
         file = folder / "model.json"
         try:
-            self._about = json.loads(file.read_bytes())
-            is_later = self._about["format"] > FORMAT
+            about = json.loads(file.read_bytes())
+            is_later = about["format"] > FORMAT
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{file} is damaged. Export the model again.") from None
         if is_later:
             raise InputError(f"{folder} is from a later raysweep. Upgrade to use it.")
         file = folder / "model.onnx"
         try:
-            self._session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+            session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise InputError(f"{file} is damaged. Export the model again.\n{error}") from None
+        return cls(about, lambda images: session.run(None, {"images": images}))
 
     def outputs(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Logits and OOD scores for decoded uint8 images [B, side, side, 3]."""
         size = self._about["preprocessing"]["crop"]
         start = (pixels.shape[1] - size) // 2
         images = pixels[:, start : start + size, start : start + size].transpose(0, 3, 1, 2)
-        return self._session.run(None, {"images": images.astype(np.float32) / 255})
+        return self._network(images.astype(np.float32) / 255)
 
-    def predict(self, paths: Sequence[str]) -> Iterator[Prediction]:
-        """In the order given, but with each chunk's unreadable files first."""
+    def predict(self, files: Sequence[str | bytes]) -> Iterator[Prediction]:
+        """For files' paths or contents, in order, but with each chunk's unreadable ones first."""
         side, fit = (self._about["preprocessing"][key] for key in ("side", "fit"))
         bits = self._about["preprocessing"].get("bits", FULL_DEPTH)
         decode_all = partial(_decode_all, side, fit, bits)
-        for decoded in in_chunks(decode_all, paths, len(paths), "Predicting"):
+        for decoded in in_chunks(decode_all, files, len(files), "Predicting"):
             yield from (
                 Prediction(path, error=fault(path, bits)) for path, pixels in decoded if not pixels
             )
@@ -73,7 +83,8 @@ class Predictor:
         limit = self._about["ood"]["threshold"]
         confidence = float(1 / np.exp(logits - logits.max()).sum())
         label = self._about["classes"][logits.argmax()]
-        return Prediction(path, label, confidence, None if limit is None else bool(score < limit))
+        unknown = None if limit is None else bool(score < limit)
+        return Prediction(path, label, confidence, unknown, float(score))
 
 
 def image_files(paths: Sequence[Path]) -> list[str]:
@@ -92,11 +103,14 @@ def image_files(paths: Sequence[Path]) -> list[str]:
     return found
 
 
-def _decode_all(side: int, fit: Fit, bits: int, paths: list[str]) -> list[tuple[str, bytes]]:
+def _decode_all(
+    side: int, fit: Fit, bits: int, files: list[str | bytes]
+) -> list[tuple[str, bytes]]:
     decoded = []
-    for path in paths:
+    for file in files:
+        path = file if isinstance(file, str) else ""
         try:
-            decoded.append((path, decode(path, side, fit, bits)))
+            decoded.append((path, decode(file, side, fit, bits)))
         except UNREADABLE_ERRORS:
             decoded.append((path, b""))
     return decoded

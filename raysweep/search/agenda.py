@@ -30,15 +30,20 @@ class Open(Attempt):
     """A trial of the sweep that has not ended."""
 
     entry: Entry = field(kw_only=True)
+    started: float = 0.0
 
     def priority(self) -> tuple[int, bool]:
         """First the stages that others wait for, then a search. Fixed trials fill idle devices."""
         return self.job.stage - len(self.trial.stages), self.entry.role != "search"
 
+    def priority_in_a_hurry(self) -> tuple[tuple[int, bool], int, bool]:
+        """Every row gets one seed before any gets two, and finalists get theirs first."""
+        return self.priority(), self.entry.seed, self.entry.role != "finalist"
+
 
 class Agenda:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.store = plan, plan.store
+        self.plan, self.store, self.clock = plan, plan.store, plan.clock
         self.watchers: list[Watcher] = []
         name, self._related = choose_run(plan)
         self.record = plan.blank_record(name)
@@ -49,6 +54,7 @@ class Agenda:
         self._failed_stages: dict[str, Failure] = {}
         self._failures: list[Failure] = []
         self._folds: dict[str, Fold] = {}
+        self._slots = 1  # the most that have been offered
         self._saved, self._tidied = 0.0, time.monotonic()
 
     def load(self) -> None:
@@ -77,6 +83,10 @@ class Agenda:
         """Whether every search has chosen its finalists."""
         return all(fold.concluded for fold in self._folds.values())
 
+    @property
+    def _must_stop(self) -> bool:
+        return bool(self.fatal_error) or self.clock.has_run_out
+
     def is_running(self, job: Job) -> bool:
         return any(running.trial.id == job.trial for running in self._running.values())
 
@@ -93,6 +103,7 @@ class Agenda:
         with self._stopping_if_the_store_fails():
             if ready := self._next_ready(slots, workers, kind):
                 ready.begin(self.store)
+                ready.started = time.monotonic()
                 self._running[ready.stage_id] = self._waiting.pop(ready.trial.id)
                 ready.entry.status, ready.entry.history = "running", []
                 self._notify(ready.entry, ready.record)
@@ -113,7 +124,7 @@ class Agenda:
                 curves = running.record.curves
                 if reason := fold.reason_to_prune(running.entry, curves, epoch, running.trial):
                     self._end(self._running.pop(running.stage_id), "pruned", reason)
-        if self.fatal_error and self.is_running(job):
+        if self._must_stop and self.is_running(job):
             self._suspend(running, "killed")
         return self.is_running(job)
 
@@ -150,16 +161,36 @@ class Agenda:
                     self._note(
                         f"The space holds only {len(fold)} distinct trials, so the search ended."
                     )
+                if fold.out_of_time:
+                    self._note(f"The time limit ended the search after {len(fold)} trials.")
             self.record.shelved = [e for e in self.record.shelved if e.trial not in self._known]
+            if self.clock.has_run_out and self._waiting:
+                self._shelve_unfinished_seeds()
             self.store.save_sweep(self.record)
-            complete = self.is_concluded and not self._waiting
+            complete = self.is_concluded and not (self._waiting or self.clock.has_limit)
             self._tidy(self.plan.sweep.keep if complete else None)
             self.store.delete_superseded()
+
+    def _shelve_unfinished_seeds(self) -> None:
+        """So that each row is ranked by the seeds that it has finished on every target."""
+
+        def seed_of_row(entry: Entry) -> object:
+            is_per_target = entry.role in ("search", "finalist")
+            return entry.role, *entry.settings.items(), entry.seed, is_per_target and entry.target
+
+        unfinished = {seed_of_row(waiting.entry) for waiting in self._waiting.values()}
+        entries = self.record.entries
+        self.record.entries = [entry for entry in entries if seed_of_row(entry) not in unfinished]
+        self.record.shelved += [entry for entry in entries if seed_of_row(entry) in unfinished]
+        self._note(
+            f"The time limit left {len(self._waiting)} trials undone. Run it again to finish them."
+        )
 
     def _next_ready(
         self, slots: int, workers: int | None = None, kind: str | None = None
     ) -> Open | None:
-        while not self.fatal_error:
+        self._slots = max(self._slots, slots)
+        while not self._must_stop:
             for waiting in list(self._waiting.values()) if self._failed_stages else ():
                 if failure := self._failed_stages.get(waiting.stage_id):
                     self._end(self._waiting.pop(waiting.trial.id), failure.status, failure.reason)
@@ -170,16 +201,25 @@ class Agenda:
                     for w in free
                     if workers in (None, w.job.workers) and kind in (None, w.job.kind)
                 )
-                return min(ready, key=Open.priority, default=None)
+                priority = Open.priority_in_a_hurry if self.clock.has_limit else Open.priority
+                return min(ready, key=priority, default=None)
         return None
 
     def _advance_searches(self, slots: int) -> bool:
         # Rounded up, so that the folds together can fill every slot.
         each = -(-slots // max(1, sum(not fold.concluded for fold in self._folds.values())))
-        planned = [pair for fold in self._folds.values() for pair in fold.advance(each)]
+        has_time = not self.clock.has_limit or self._has_time_to_search()
+        planned = [pair for fold in self._folds.values() for pair in fold.advance(each, has_time)]
         for entry, trial in planned:
             self._admit(entry, trial)
         return bool(planned)
+
+    def _has_time_to_search(self) -> bool:
+        sweep = self.plan.sweep
+        searching = sum(not fold.concluded for fold in self._folds.values())
+        ranked = sum(waiting.entry.role != "search" for waiting in self._waiting.values())
+        ranked += searching * sweep.finalists * sweep.seeds
+        return self.clock.allows_search_trial(ranked, self._slots)
 
     def _admit(self, entry: Entry, trial: Trial) -> None:
         if trial.id in self._known:  # a finalist that is also the baseline
@@ -204,6 +244,8 @@ class Agenda:
         """After a stage: its trial ends or waits for the next one, as do others that share it."""
         stage = done.stage_id
         if result := self.store.result(done.trial.id):
+            # An evaluation of stored weights says nothing of how long a new trial takes.
+            self.clock.add_trial(max(time.monotonic() - done.started, result.seconds))
             self._settle(self._running.pop(stage).entry, result)
         else:
             self._suspend(done, "waiting")

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
 
+from raysweep.environment import variables
 from raysweep.errors import InputError
 from raysweep.search.devices import Devices
 from raysweep.usercode import users_modules
@@ -27,21 +27,20 @@ def private_ray(devices: Devices, for_train: bool) -> Iterator[None]:
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # puts every listener on loopback, on Linux too
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one into the user's home
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
+    _keep_one_token()
     home = {"HOME": str(Path.home())}
     with (
-        patch.dict(os.environ, environment),
-        # Ray read the first of those variables when a sweep file imported it.
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        variables(**environment),
+        _on_loopback(),
         tempfile.TemporaryDirectory(prefix="raysweep-") as scratch,
     ):
         # Ray asks the cloud's metadata address who hosts it, unless its home holds this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         try:
-            with patch.dict(os.environ, HOME=scratch):
+            with variables(HOME=scratch):
                 session = _init(
                     "local",
                     home,
@@ -58,8 +57,30 @@ def private_ray(devices: Devices, for_train: bool) -> Iterator[None]:
         shutil.rmtree(session.address_info["session_dir"], ignore_errors=True)
 
 
+def _keep_one_token() -> None:
+    """Ray reads its token once in a process. Without one, it writes one into the user's home."""
+    if not (os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")):
+        own = Path.home() / ".ray/auth_token"
+        os.environ["RAY_AUTH_TOKEN"] = (
+            own.read_text().strip() if own.exists() else secrets.token_hex(32)
+        )
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER on import, which the user's code has done."""
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
 @contextmanager
 def existing_ray(address: str) -> Iterator[None]:
+    if ray.is_initialized():  # the user's own connection, which is theirs to close
+        yield
+        return
     try:
         _init(address, {})
     except ConnectionError as error:
@@ -70,9 +91,17 @@ def existing_ray(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
+def ray_address(given: str | None) -> str | None:
+    """The Ray to train on: the one given, or that this process has joined. None for our own."""
+    address = given or os.environ.get("RAY_ADDRESS")
+    if str(address).startswith("http"):
+        raise InputError("Only the command line can submit a sweep as a job. See --address.")
+    return "auto" if ray.is_initialized() else None if address == "local" else address
+
+
 def send_users_code(sweep_file: str) -> None:
     """Have classes and functions from the sweep's folder travel whole, not as import paths."""
-    for module in users_modules(Path(sweep_file).parent) if sweep_file else ():
+    for module in users_modules(Path(sweep_file).parent if sweep_file else Path.cwd()):
         if sys.modules.get(module.__name__) is module:
             ray.cloudpickle.register_pickle_by_value(module)
 
@@ -86,5 +115,6 @@ def _init(address: str, environment: Mapping[str, str], **options: Any) -> Any:
         log_to_driver=False,
         **options,
     )
-    signal.signal(signal.SIGTERM, on_termination)  # Ray has put its own in place of ours
+    if signal.getsignal(signal.SIGTERM) != on_termination:  # Ray has put its own in place of ours
+        signal.signal(signal.SIGTERM, on_termination)
     return context

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from optuna.pruners import BasePruner
+
 from raysweep.config import Config, Overrides
 from raysweep.data.library import Library
 from raysweep.data.splits import ImageSet
@@ -12,8 +14,9 @@ from raysweep.errors import InputError, unknown
 from raysweep.hashing import digest
 from raysweep.leaderboard import short
 from raysweep.recipes.demo import shrink
+from raysweep.search.clock import Clock
+from raysweep.search.definition import SweepDefinition
 from raysweep.search.space import Grid, Search, interpret
-from raysweep.search.sweep import Sweep
 from raysweep.settings import Value, plain
 from raysweep.store import Store
 from raysweep.store.records import Entry, Role, SweepRecord
@@ -31,12 +34,13 @@ Planned = tuple[Entry, Trial]
 @dataclass(frozen=True)
 class Plan:
     name: str
-    sweep: Sweep
+    sweep: SweepDefinition
     library: Library
     store: Store
     pins: Overrides = field(default_factory=dict)
     demo: bool = False
     command: str = ""
+    clock: Clock = field(default_factory=Clock)
     _searched: dict[str, Planned] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -122,8 +126,15 @@ class Plan:
         if (key := repr((sorted(params.items()), target))) not in self._searched:
             self._searched[key] = self._at(params, target)
         entry, trial = self._searched[key]
-        pruning = digest(PRUNING_REVISION, list(self.sweep.objectives.items()), self.prune_after)
-        return replace(entry, selection=trial.selection_id, pruning=pruning, history=[]), trial
+        return replace(
+            entry, selection=trial.selection_id, pruning=self._pruning, history=[]
+        ), trial
+
+    @cached_property
+    def _pruning(self) -> str:
+        """A hash of the objectives and the rule by which trials are pruned."""
+        rule = _options(self.sweep.pruner) if self.sweep.pruner else self.prune_after
+        return digest(PRUNING_REVISION, list(self.sweep.objectives.items()), rule)
 
     def _at(self, params: Mapping[str, Any], target: str) -> Planned:
         assert isinstance(self.space, Search)
@@ -232,3 +243,13 @@ class Plan:
                     f"{', '.join(available) or 'no validation metrics'}. "
                     "Validation needs data.val_fraction above 0, and val/auroc needs data.ood_val."
                 )
+
+
+def _options(pruner: BasePruner) -> object:
+    """Its class and its plain attributes, with those of a pruner that it wraps."""
+    plain_values = {
+        name: _options(value) if isinstance(value, BasePruner) else value
+        for name, value in vars(pruner).items()
+        if isinstance(value, BasePruner | int | float | str | None)
+    }
+    return type(pruner).__qualname__, plain_values

@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-from unittest.mock import patch
 
 from ray import cloudpickle, tune
 from ray.tune.experiment import Trial as TuneTrial
@@ -14,6 +13,7 @@ from ray.tune.search import Searcher
 
 from raysweep.console import stderr
 from raysweep.data.library import Library
+from raysweep.environment import variables
 from raysweep.search.agenda import Agenda
 from raysweep.search.devices import Devices
 from raysweep.search.job import Job
@@ -54,7 +54,7 @@ def _run_round(roster: Roster, devices: Devices) -> None:
     environment = QUIET_TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}
     with (
         tempfile.TemporaryDirectory(prefix="raysweep-") as scratch,
-        patch.dict(os.environ, environment),
+        variables(**environment),
     ):
         tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([own])),
@@ -62,6 +62,8 @@ def _run_round(roster: Roster, devices: Devices) -> None:
                 search_alg=_Dispatcher(roster, devices),
                 scheduler=_Referee(roster),
                 num_samples=-1,
+                # Trials stop themselves in time, unless they are still waiting for a machine.
+                time_budget_s=agenda.clock.seconds_left + 3 if agenda.clock.has_limit else None,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),

@@ -99,6 +99,7 @@ class Entry:
     selection: str = ""
     pruning: str = ""  # names the objectives and the rule under which it ran
     params: dict[str, Any] = field(default_factory=dict)
+    distributions: dict[str, str] = field(default_factory=dict)  # of those, as Optuna's JSON
     history: list[list[float]] = field(default_factory=list)
 
     def config(self, base: dict[str, Value]) -> dict[str, Value]:

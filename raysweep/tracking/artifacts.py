@@ -1,9 +1,8 @@
 """Reports and exported models in MLflow."""
 
-import os
 from pathlib import Path
-from unittest.mock import patch
 
+from raysweep.environment import variables
 from raysweep.store import Store
 from raysweep.store.records import TrialRecord
 from raysweep.tracking import tracking_uri
@@ -25,7 +24,7 @@ def log_model(store: Store, run: str, record: TrialRecord, folder: Path) -> str:
     experiment = Experiment(store, run or single_experiment(record))
     experiment.write(Snapshot.single(record))
     with (
-        patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking_uri(store)),
+        variables(MLFLOW_TRACKING_URI=tracking_uri(store)),
         mlflow.start_run(experiment.runs[record.id].id, experiment.id),
     ):
         model = mlflow.onnx.log_model(

@@ -1,15 +1,14 @@
-"""The trial command. On one device it trains in this process, so a debugger works."""
+"""Running one trial. On one device it trains in this process, so a debugger works."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
-from raysweep.cli.output import print_table
+from raysweep.api.own_code import with_current_code
+from raysweep.api.results import Location, TrialResult
 from raysweep.config import Config
 from raysweep.console import progress_bars, stderr
 from raysweep.data.library import Library
 from raysweep.errors import MissingWeights, StoreError
-from raysweep.leaderboard.table import heading
 from raysweep.restore import evaluated_weights
 from raysweep.search.job import Attempt, Failure, Job
 from raysweep.store import Store
@@ -22,7 +21,16 @@ from raysweep.world import World
 TRIES_PER_STAGE = 4
 
 
-def run_trial(config: Config, library: Library, store: Store, address: str | None) -> TrialRecord:
+def run_trial(config: Config, store: Location = None, *, data_root: Location = None) -> TrialResult:
+    """Train and evaluate one configuration, unless the store has its result."""
+    results = Store(store)
+    record = finish_trial(with_current_code(config), Library(data_root), results, address=None)
+    return TrialResult(record, results, data_root)
+
+
+def finish_trial(
+    config: Config, library: Library, store: Store, address: str | None
+) -> TrialRecord:
     if len(targets := config.targets(library)) > 1:
         stderr.print(f"Holding out {targets[0]}. Choose another with --set data.target=NAME.")
         config = config.set({"data.target": targets[0]})
@@ -109,12 +117,3 @@ def _epoch_line(label: str, progress: Progress) -> str:
     shown = [name for name in metrics if name == "train/loss" or name.startswith("val/")]
     figures = "  ".join(f"{name} {metrics[name]:.4g}" for name in shown)
     return f"{label}, epoch {progress.epochs_done:g}/{progress.epochs}  {figures}"
-
-
-def print_result(result: TrialRecord, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps({"id": result.id, "config": result.config, "metrics": result.metrics}))
-    else:
-        # OOD metrics with four parts are those of the scores that were not chosen.
-        main = [n for n in result.metrics if not (n.startswith("ood/") and n.count("/") == 3)]
-        print_table(["metric", "value"], [[heading(n), f"{result.metrics[n]:.2f}"] for n in main])

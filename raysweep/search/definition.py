@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from raysweep.config import Config, Overrides
 from raysweep.errors import InputError
 
+if TYPE_CHECKING:
+    from optuna.pruners import BasePruner
+    from optuna.samplers import BaseSampler
+
 
 @dataclass(frozen=True)
-class Sweep:
-    """A base configuration and the settings to vary. See docs/sweeps.md."""
-
+class SweepDefinition:
     config: Config
     # Ray Tune's primitives by setting, a list of such grids, or an Optuna define-by-run function.
     space: Overrides | Sequence[Overrides] | Callable[[Any], Overrides | None] = field(
@@ -28,6 +30,8 @@ class Sweep:
     finalists: int = 3
     prune_after: float | Literal["auto"] | None = "auto"
     keep: int | None = None
+    sampler: "BaseSampler | None" = None
+    pruner: "BasePruner | None" = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.config, Config):
@@ -41,6 +45,8 @@ class Sweep:
                 'prune_after is a share of the schedule from 0.01 to below 1, "auto", or None for '
                 f"no pruning, not {share!r}."
             )
+        if self.sampler is not None or self.pruner is not None:
+            self._check_optuna_parts()
         if not isinstance(self.baseline, Mapping | None):
             raise InputError('baseline is a dict of settings, such as {"train.tasks": "none"}.')
         if not all(isinstance(point, Mapping) for point in self.start):
@@ -51,6 +57,17 @@ class Sweep:
                     f"A sweep cannot select on {metric}: search never sees test data. "
                     "Use a val/ metric, such as val/accuracy or val/auroc."
                 )
+
+    def _check_optuna_parts(self) -> None:
+        from optuna.pruners import BasePruner
+        from optuna.samplers import BaseSampler
+
+        if not isinstance(self.sampler, BaseSampler | None):
+            raise InputError("sampler is one of Optuna's, such as optuna.samplers.RandomSampler().")
+        if not isinstance(self.pruner, BasePruner | None):
+            raise InputError("pruner is one of Optuna's, such as optuna.pruners.MedianPruner().")
+        if self.pruner and self.prune_after != "auto":
+            raise InputError("prune_after is for the default pruner. Give it or pruner, not both.")
 
     @property
     def ranked_apart(self) -> list[str]:

@@ -1,31 +1,64 @@
-"""The sweep command: the plan first, then live progress, and the leaderboard last."""
+"""Running a sweep: the plan first, and then live progress, both on stderr."""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
-import typer
-
-from raysweep.cli.display import SweepDisplay, print_plan
-from raysweep.cli.output import print_leaderboard
+from raysweep.api.display import SweepDisplay, print_plan
+from raysweep.api.own_code import with_current_code
+from raysweep.api.results import Location, SweepResult
 from raysweep.console import JOB_VARIABLE, stderr
-from raysweep.errors import InputError
+from raysweep.data.library import Library
+from raysweep.errors import InputError, SweepFailed
 from raysweep.provenance import code_version
 from raysweep.search.agenda import Agenda
-from raysweep.search.connection import private_ray, send_users_code
+from raysweep.search.clock import Clock, seconds_in
+from raysweep.search.connection import private_ray, ray_address, send_users_code
+from raysweep.search.definition import SweepDefinition
 from raysweep.search.devices import Devices
 from raysweep.search.forecast import Forecast
 from raysweep.search.nodes import check_machines, joined_cluster
 from raysweep.search.plan import Plan
 from raysweep.search.tuning import work_through
+from raysweep.store import Store
 from raysweep.store.lock import naming_lock, only_driver
 from raysweep.store.records import Entry, SweepRecord, TrialRecord
+from raysweep.store.runs import check_name
 from raysweep.tracking.mirror import Mirror, Snapshot
 from raysweep.training.loop import Progress
 
 
-def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
+@dataclass(frozen=True)
+class Ending:
+    record: SweepRecord
+    was_interrupted: bool = False
+    error: str = ""
+
+    def raise_if_failed(self) -> None:
+        if self.error:
+            raise SweepFailed(f"{self.error}.\nOnce that is mended, the sweep goes on from here.")
+
+
+def run_from_python(
+    sweep: SweepDefinition,
+    name: str,
+    store: Location,
+    time_limit: float | str | None,
+    data_root: Location,
+    address: str | None,
+) -> SweepResult:
+    check_name(name)
+    clock = Clock() if time_limit is None else Clock(seconds_in(time_limit))
+    sweep = replace(sweep, config=with_current_code(sweep.config))
+    plan = Plan(name, sweep, Library(data_root), Store(store), clock=clock)
+    ending = run_sweep(plan, ray_address(address), dry_run=False)
+    ending.raise_if_failed()
+    return SweepResult(ending.record, plan.store, data_root)
+
+
+def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> Ending:
     store = plan.store
     if os.environ.get(JOB_VARIABLE, code_version()["source"]) != code_version()["source"]:
         stderr.print(
@@ -53,7 +86,7 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
         devices.check(most_workers)
         print_plan(agenda, forecast, devices)
         if dry_run:
-            return
+            return Ending(agenda.record)
 
         if busy := agenda.workers_needed():
             send_users_code(plan.base.origin)
@@ -68,15 +101,18 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> None:
             if busy:
                 work_through(agenda, devices, forecast.left)
         except KeyboardInterrupt:
-            stderr.print("Stopping. The same command goes on from here.")
-            raise typer.Exit(130) from None
+            stderr.print("Stopping. Run it again to go on from here.")
+            return Ending(agenda.record, was_interrupted=True)
+    return Ending(agenda.record, error=agenda.fatal_error or _why_nothing_finished(agenda))
 
-    print_leaderboard(agenda.record)
-    if agenda.fatal_error or not any(entry.status == "finished" for entry in agenda.record.entries):
-        stderr.print(f"Error: {agenda.fatal_error or 'No trial finished'}.", style="red")
-        stderr.print("Once that is mended, the same command goes on from here.")
-        raise typer.Exit(1)
-    stderr.print(f"Results are in {store}. Browse them with `raysweep ui`.")
+
+def _why_nothing_finished(agenda: Agenda) -> str:
+    if any(entry.status == "finished" for entry in agenda.record.entries):
+        return ""
+    if agenda.clock.has_run_out:
+        return "No trial finished within the time limit"
+    errors = (entry.error for entry in agenda.record.entries if entry.error)
+    return ": ".join(filter(None, ["No trial finished", next(errors, "")]))
 
 
 @contextmanager
