@@ -19,7 +19,6 @@ from PIL import Image
 from raysweep import recipes
 from raysweep.data.draws import Draws, Shard
 from raysweep.models.resnets import conv_bn_relu
-from raysweep.training.packing import Pack
 from raysweep.trial import Trial
 from raysweep.world import World
 
@@ -96,23 +95,12 @@ def run(config, library, store, threads=None):
     return store.result(trial.id)
 
 
-def run_packed(configs, library, store, world):
-    """Train one-stage trials together on one device, and return their records."""
-    trials = [Trial.plan(config, library, store) for config in configs]
-    pack = Pack(world.device, len(trials))
-    for trial in trials:
-        pack.add(trial.id, trial.run_stage(0, store, world))
-    while pack:
-        assert not [error for error in pack.turn().values() if isinstance(error, Exception)]
-    return [store.result(trial.id) for trial in trials]
-
-
 def dropping_out():
     return torch.nn.Sequential(*conv_bn_relu(3, 8, 2), torch.nn.Dropout(), *conv_bn_relu(8, 8, 2))
 
 
 def with_dropout(config):
-    """Dropout draws from the process's own generator, which packed trials share."""
+    """Dropout draws from the process's own generator, which is not among a step's own."""
     return config.set({"model.backbone": dropping_out})
 
 

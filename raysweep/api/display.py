@@ -29,7 +29,9 @@ def print_plan(agenda: Agenda, forecast: Forecast, devices: Devices) -> None:
     else:
         method = f"every cell of the grid, on {seeds}"
     done = forecast.trials - forecast.left
-    slots = devices.slots(max(forecast.workers, default=1), forecast.left)
+    workers = max(forecast.workers, default=1)
+    pack = devices.pack(plan.base.train.pack, forecast.left) if workers == 1 else 1
+    slots = devices.slots(workers, forecast.left, pack)
     config, last = example.config, example.stages[-1]
     start = "pretrained weights" if example.stages[0].start else "scratch"
     name = agenda.record.name

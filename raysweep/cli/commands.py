@@ -199,6 +199,22 @@ def list_runs(
 
 
 @app.command()
+def logs(
+    trial_id: Annotated[str, typer.Argument(metavar="ID", help="A trial of a sweep.")],
+    cluster: ClusterFile = None,
+    store: StoreLocation = None,
+) -> None:
+    """Show what a trial printed, and its traceback if it failed."""
+    results = find_results(None, store, cluster)
+    if not (trial_id.isalnum() and results.trial(trial_id)):
+        raise InputError(f"There is no trial {trial_id} in {results}.")
+    if text := results.log(trial_id):
+        print(text, end="")
+    else:
+        stderr.print(f"Trial {trial_id} printed nothing.")
+
+
+@app.command()
 def report(
     sweep: SweepName = None,
     out: Annotated[Path | None, typer.Option(show_default="SWEEP-report")] = None,

@@ -98,10 +98,10 @@ class Agenda:
         ready = self._next_ready(slots=1)
         return ready.job.workers if ready else None
 
-    def start(self, workers: int, slots: int, kind: str | None = None) -> Job | None:
+    def start(self, workers: int, slots: int) -> Job | None:
         """The next such job, if one is ready. Searches suggest enough trials to fill `slots`."""
         with self._stopping_if_the_store_fails():
-            if ready := self._next_ready(slots, workers, kind):
+            if ready := self._next_ready(slots, workers):
                 ready.begin(self.store)
                 ready.started = time.monotonic()
                 self._running[ready.stage_id] = self._waiting.pop(ready.trial.id)
@@ -186,9 +186,7 @@ class Agenda:
             f"The time limit left {len(self._waiting)} trials undone. Run it again to finish them."
         )
 
-    def _next_ready(
-        self, slots: int, workers: int | None = None, kind: str | None = None
-    ) -> Open | None:
+    def _next_ready(self, slots: int, workers: int | None = None) -> Open | None:
         self._slots = max(self._slots, slots)
         while not self._must_stop:
             for waiting in list(self._waiting.values()) if self._failed_stages else ():
@@ -196,11 +194,7 @@ class Agenda:
                     self._end(self._waiting.pop(waiting.trial.id), failure.status, failure.reason)
             if not self._advance_searches(slots):
                 free = (w for w in self._waiting.values() if w.stage_id not in self._running)
-                ready = (
-                    w
-                    for w in free
-                    if workers in (None, w.job.workers) and kind in (None, w.job.kind)
-                )
+                ready = (w for w in free if workers in (None, w.job.workers))
                 priority = Open.priority_in_a_hurry if self.clock.has_limit else Open.priority
                 return min(ready, key=priority, default=None)
         return None

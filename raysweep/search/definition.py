@@ -32,6 +32,7 @@ class SweepDefinition:
     keep: int | None = None
     sampler: "BaseSampler | None" = None
     pruner: "BasePruner | None" = None
+    callbacks: Sequence[Any] = ()  # Ray Tune's
 
     def __post_init__(self) -> None:
         if not isinstance(self.config, Config):
@@ -47,6 +48,8 @@ class SweepDefinition:
             )
         if self.sampler is not None or self.pruner is not None:
             self._check_optuna_parts()
+        if not isinstance(self.callbacks, Sequence) or not all(map(_is_callback, self.callbacks)):
+            raise InputError("callbacks is a list of instances of ray.tune.Callback.")
         if not isinstance(self.baseline, Mapping | None):
             raise InputError('baseline is a dict of settings, such as {"train.tasks": "none"}.')
         if not all(isinstance(point, Mapping) for point in self.start):
@@ -81,3 +84,9 @@ class SweepDefinition:
             for metrics, sign in ((self.maximize, 1), (self.minimize, -1))
             for metric in ([metrics] if isinstance(metrics, str) else metrics or ())
         }
+
+
+def _is_callback(value: object) -> bool:
+    from ray.tune import Callback
+
+    return isinstance(value, Callback)

@@ -1,5 +1,6 @@
 """The devices that a sweep can use, and how trials share them."""
 
+import math
 from dataclasses import dataclass
 
 import joblib
@@ -11,6 +12,7 @@ from raysweep.errors import InputError
 from raysweep.search.launched import head_config
 
 BYTES_PER_CPU_TRIAL = 2 << 30
+AUTO_PACK = 4  # each needs a core, and fewer share if they run out of memory
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,22 @@ class Devices:
                 f"A trial needs {workers} workers, one device each, but has only {self}."
             )
 
-    def slots(self, workers: int, trials: int) -> int:
+    def pack(self, setting: int | None, trials: int) -> int:
+        """How many trials share a GPU. Ray fills one GPU before the next, so no more than must."""
+        if not self.gpus:
+            return 1
+        wanted = setting or min(AUTO_PACK, self.cpus // self.gpus)
+        return max(1, min(wanted, math.ceil(trials / self.gpus)))
+
+    def slots(self, workers: int, trials: int, pack: int = 1) -> int:
         """How many of `trials` trials run at once."""
-        devices = self.gpus or min(self.cpus, self.memory // BYTES_PER_CPU_TRIAL)
+        devices = self.gpus * pack or min(self.cpus, self.memory // BYTES_PER_CPU_TRIAL)
         return max(1, min(trials, devices // workers))
 
-    def per_worker(self, workers: int, slots: int) -> dict[str, float]:
+    def per_worker(self, workers: int, slots: int, pack: int = 1) -> dict[str, float]:
         if self.gpus:
-            return {"GPU": 1, "CPU": min(1, self.cpus // self.gpus)}
+            # Rounded down to Ray's precision, so that the shares never add up to more than one.
+            share = math.floor(10_000 / pack) / 10_000
+            return {"GPU": share, "CPU": min(1, self.cpus // (self.gpus * pack))}
         # A cluster's cores are on several machines, so a larger share might fit on none.
         return {"CPU": 1 if self.on_cluster else self.cpus // (workers * slots)}

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from raysweep.config import Config
 from raysweep.data.library import Library
 from raysweep.errors import Diverged, InputError, MissingWeights, StoreError, WorkerLost, redact
@@ -29,14 +31,13 @@ class Job:
     trial: str
     stage: int
     workers: int
-    kind: str
 
     @classmethod
     def next_of(cls, trial: Trial, store: Store) -> "Job":
         number = trial.next_stage(store)
         stage = trial.stages[number]
         workers = 1 if store.has_weights(stage.id) else stage.workers
-        return cls(trial.config, trial.id, number, workers, stage.kind)
+        return cls(trial.config, trial.id, number, workers)
 
     def plan(self, library: Library, store: Store) -> Trial:
         # For modules beside the sweep file that the user's code imports only when it runs.
@@ -57,6 +58,7 @@ class Failure:
     reason: str
     is_loss: bool = False  # of a process, a machine or a file, so the job itself may be fine
     is_fatal: bool = False  # for the whole sweep
+    is_out_of_memory: bool = False  # on a GPU
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -68,7 +70,8 @@ class Failure:
         text = str(error) if ours else blame(error) or f"{type(error).__name__}: {error}"
         reason = redact(text.strip())[:500].rstrip(". ")
         is_loss = isinstance(error, WorkerLost | MissingWeights)
-        return cls("failed", reason, is_loss, is_fatal=isinstance(error, StoreError))
+        is_fatal = isinstance(error, StoreError)
+        return cls("failed", reason, is_loss, is_fatal, isinstance(error, torch.OutOfMemoryError))
 
 
 @dataclass

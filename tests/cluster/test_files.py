@@ -13,9 +13,8 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.autoscaler.sdk import bootstrap_config
 
 from raysweep.cli.where import Where
-from raysweep.search import tuning
+from raysweep.search import searcher
 from raysweep.search.devices import Devices
-from raysweep.search.roster import Roster
 from tests.simulation import agenda_for
 
 CHECKOUT = Path(__file__).parents[2]
@@ -107,9 +106,9 @@ def test_the_pins_satisfy_every_dependency():
 
 
 def test_a_cluster_that_scales_up_says_what_it_awaits(library, store, monkeypatch, capsys):
-    monkeypatch.setattr(tuning, "SECONDS_BETWEEN_LOOKS", -1)
+    monkeypatch.setattr(searcher, "SECONDS_BETWEEN_LOOKS", -1)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
     agenda = agenda_for(library, store, {}, seeds=3)
-    dispatcher = tuning._Dispatcher(Roster(agenda, 1, 4), Devices(16, 4, 0, on_cluster=True))
+    dispatcher = searcher.StageSearcher(agenda, Devices(16, 4, 0, on_cluster=True), 1, 4, 1)
     assert [bool(dispatcher.suggest(str(n))) for n in range(5)] == [True] * 3 + [False] * 2
     assert capsys.readouterr().err == "Waiting for the cluster to add 2 GPUs.\n"
