@@ -15,13 +15,13 @@ from benchmarks.common import in_new_process
 from benchmarks.sleeper import Sleeper
 from raysweep import Sweep, recipes
 from raysweep.api.sweeping import run_sweep
+from raysweep.cluster.devices import Devices
 from raysweep.data.library import Library
 from raysweep.recipes.demo import shrink
-from raysweep.search import searcher, tuning
-from raysweep.search.devices import Devices
-from raysweep.search.plan import Plan
 from raysweep.store import Store
-from raysweep.trial import Trial
+from raysweep.sweep.plan import Plan
+from raysweep.trial.trial import Trial
+from raysweep.tune import searcher, tuner
 
 EPOCHS = 10
 SECONDS = 15  # measured from when every device has started
@@ -53,7 +53,7 @@ def busy_share(folder, devices, searched):
 
     with (
         patch.object(Devices, "here", lambda: Devices(devices, devices, 0)),
-        patch.object(tuning, "StageTrainable", Sleeper),
+        patch.object(tuner, "StageTrainable", Sleeper),
         patch.object(searcher, "tune_config", describe),
         patch.object(searcher.PruningStopper, "__call__", watch),
         redirect_stdout(StringIO()),

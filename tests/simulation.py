@@ -2,12 +2,12 @@
 
 from raysweep import Sweep
 from raysweep.errors import StoreError, WorkerLost
-from raysweep.search.agenda import Agenda
-from raysweep.search.job import Failure
-from raysweep.search.plan import Plan
 from raysweep.store.records import StageRecord
+from raysweep.sweep.plan import Plan
+from raysweep.sweep.scheduler import Agenda
 from raysweep.training.loop import Progress
-from raysweep.trial import Trial
+from raysweep.trial.job import Failure
+from raysweep.trial.trial import Trial
 from tests.support import CPU, toy
 
 

@@ -19,8 +19,8 @@ from PIL import Image
 from raysweep import recipes
 from raysweep.data.draws import Draws, Shard
 from raysweep.models.resnets import conv_bn_relu
-from raysweep.trial import Trial
-from raysweep.world import World
+from raysweep.trial.trial import Trial
+from raysweep.utils.distributed import World
 
 CPU = World(torch.device("cpu"))
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40), "": (90, 90, 90)}

@@ -11,9 +11,9 @@ from raysweep.data.library import Library
 from raysweep.errors import Diverged, InputError
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.table import tabulate
-from raysweep.search.agenda import Agenda
-from raysweep.search.plan import Plan
 from raysweep.store import Store
+from raysweep.sweep.plan import Plan
+from raysweep.sweep.scheduler import Agenda
 from raysweep.training import order
 from tests.simulation import agenda_for, by_weight, entries, simulate
 from tests.support import CPU, PRETRAINING, run, toy, weights, write_colours

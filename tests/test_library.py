@@ -18,9 +18,9 @@ import raysweep
 from raysweep import Sweep
 from raysweep.data.library import Library
 from raysweep.errors import InputError, SweepFailed
-from raysweep.search import clock
-from raysweep.search.agenda import Agenda
-from raysweep.search.plan import Plan
+from raysweep.sweep import clock
+from raysweep.sweep.plan import Plan
+from raysweep.sweep.scheduler import Agenda
 from tests.simulation import agenda_for, by_weight, entries, simulate
 from tests.support import TOY, json_of, toy, write_photos, write_sweep
 

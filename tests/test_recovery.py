@@ -13,13 +13,13 @@ from ray import tune
 
 from raysweep.cli.clean import clean_store
 from raysweep.errors import InputError, StoreError, WorkerLost
-from raysweep.files import Folder
 from raysweep.leaderboard import Leaderboard, retention
-from raysweep.search.job import Failure
 from raysweep.store import Store
 from raysweep.training import checkpoint
 from raysweep.training.step import Step
-from raysweep.trial import Trial
+from raysweep.trial.job import Failure
+from raysweep.trial.trial import Trial
+from raysweep.utils.files import Folder
 from tests.simulation import agenda_for, by_weight, entries, simulate
 from tests.support import CPU, pretrained, run, toy, weights
 
@@ -206,7 +206,7 @@ def test_by_default_the_worst_weights_go_as_soon_as_a_sweep_exceeds_its_share(
     library, store, monkeypatch
 ):
     monkeypatch.setattr(retention, "BYTES_PER_SWEEP", 10 * len(b"weights"))
-    monkeypatch.setattr("raysweep.search.agenda.SECONDS_BETWEEN_TIDYING", 0)
+    monkeypatch.setattr("raysweep.sweep.scheduler.SECONDS_BETWEEN_TIDYING", 0)
     held = []
     simulate(
         agenda_for(library, store, THIRTY, seeds=1),

@@ -20,9 +20,9 @@ from raysweep.leaderboard import Leaderboard
 from raysweep.models import BACKBONES
 from raysweep.models.network import Network
 from raysweep.report.model_plots import grad_cam
-from raysweep.search.agenda import Agenda
-from raysweep.search.plan import Plan
 from raysweep.store import Store
+from raysweep.sweep.plan import Plan
+from raysweep.sweep.scheduler import Agenda
 from raysweep.tracking import connect, tracking_uri
 from raysweep.tracking.catch_up import CatchUp
 from tests.support import CPU, encode, exported, mlflow_runs, raysweep, run, toy

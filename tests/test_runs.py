@@ -9,7 +9,7 @@ from ray import tune
 
 from raysweep.evaluation.scores.distances import Mahalanobis
 from raysweep.leaderboard import Leaderboard, retention
-from raysweep.trial import Trial
+from raysweep.trial.trial import Trial
 from tests.simulation import agenda_for, by_weight, simulate
 from tests.support import (
     CPU,

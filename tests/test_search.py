@@ -5,11 +5,11 @@ import pytest
 from ray import tune
 
 from raysweep import Sweep
+from raysweep.cluster.devices import Devices
 from raysweep.errors import Diverged, InputError
 from raysweep.leaderboard import Leaderboard
-from raysweep.search.devices import Devices
-from raysweep.search.forecast import Forecast
 from raysweep.store import Store
+from raysweep.sweep.forecast import Forecast
 from tests.simulation import agenda_for, by_weight, entries, simulate
 from tests.support import toy
 
@@ -240,7 +240,7 @@ def test_only_a_long_sweep_has_every_kind_of_stage_timed(
         labels.append(stage.label)
         return scale * {"erm": 0.1, "erm+lorot": 0.3}[stage.label]
 
-    monkeypatch.setattr("raysweep.search.forecast.seconds_per_epoch", seconds_per_epoch)
+    monkeypatch.setattr("raysweep.sweep.forecast.seconds_per_epoch", seconds_per_epoch)
     space = {"train.tasks": tune.grid_search(["none", "lorot"])}
     forecast = Forecast.of(agenda_for(library, store, space, seeds=1))
     assert forecast.seconds(Devices(1, 0, 1 << 40)) == pytest.approx(expected)

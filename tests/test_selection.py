@@ -11,7 +11,7 @@ from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.table import tabulate
 from raysweep.leaderboard.verdict import verdicts
 from raysweep.models import ModelSettings
-from raysweep.search.space import interpret
+from raysweep.sweep.space import interpret
 from tests.simulation import agenda_for, entries, simulate
 from tests.test_verdict import papers
 

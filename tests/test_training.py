@@ -16,8 +16,8 @@ from raysweep.tasks.base import Batch
 from raysweep.training import order
 from raysweep.training.hardware import mend_cpu_bf16
 from raysweep.training.step import Step
-from raysweep.trial import Trial
-from raysweep.world import World
+from raysweep.trial.trial import Trial
+from raysweep.utils.distributed import World
 from tests.support import CPU, PRETRAINING, encode, run, toy, weights, write_parquet
 
 EVERY_TASK = [

@@ -8,12 +8,12 @@ from ray import tune
 
 import raysweep
 from raysweep import Sweep
-from raysweep.search.agenda import Agenda
-from raysweep.search.devices import Devices
-from raysweep.search.plan import Plan
-from raysweep.search.searcher import PruningStopper, StageSearcher
-from raysweep.search.trainable import PickledJob, StageTrainable
-from raysweep.search.tuning import work_through
+from raysweep.cluster.devices import Devices
+from raysweep.sweep.plan import Plan
+from raysweep.sweep.scheduler import Agenda
+from raysweep.tune.searcher import PruningStopper, StageSearcher
+from raysweep.tune.trainable import PickledJob, StageTrainable
+from raysweep.tune.tuner import work_through
 from tests.support import pretrained, toy
 
 ONE_GPU = Devices(cpus=8, gpus=1, memory=0)
@@ -42,7 +42,7 @@ def run_sweep(sweep, library, store, monkeypatch, devices=ONE_GPU):
                     running.pop(name).cleanup()
         rounds.append((resources.get("GPU"), most))
 
-    monkeypatch.setattr("raysweep.search.tuning._fit", fit)
+    monkeypatch.setattr("raysweep.tune.tuner._fit", fit)
     agenda = Agenda(Plan("tuned", sweep, library, store))
     agenda.load()
     work_through(agenda, devices, trials=len(agenda.record.entries))

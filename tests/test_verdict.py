@@ -14,8 +14,8 @@ from raysweep.leaderboard.published import _file, published
 from raysweep.leaderboard.selection import fronts
 from raysweep.leaderboard.table import tabulate
 from raysweep.leaderboard.verdict import Gain, verdicts
-from raysweep.search.space import interpret
 from raysweep.store.records import Entry, SweepRecord
+from raysweep.sweep.space import interpret
 from tests.simulation import agenda_for, simulate
 
 

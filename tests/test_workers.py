@@ -9,11 +9,11 @@ import torch
 from ray import tune
 
 from raysweep import Sweep, register_backbone
-from raysweep.search.agenda import Agenda
-from raysweep.search.connection import private_ray
-from raysweep.search.devices import Devices
-from raysweep.search.plan import Plan
-from raysweep.search.tuning import work_through
+from raysweep.cluster.connection import private_ray
+from raysweep.cluster.devices import Devices
+from raysweep.sweep.plan import Plan
+from raysweep.sweep.scheduler import Agenda
+from raysweep.tune.tuner import work_through
 from tests.support import pretrained, run, toy, weights
 
 pytestmark = pytest.mark.slow
@@ -69,7 +69,7 @@ def test_two_workers_compute_the_same_updates_as_one(library, store, changes):
 
 
 def test_pruned_and_diverged_trials_return_their_devices(library, store, monkeypatch):
-    monkeypatch.setattr("raysweep.search.study.UNPRUNED_AT_FIRST", 0)
+    monkeypatch.setattr("raysweep.sweep.study.UNPRUNED_AT_FIRST", 0)
     config = toy({"workers": 2, "train.epochs": 4, "train.optimizer": "sgd"})
     space = {"train.lr": tune.choice([0.05, 1e30, 1e-9, 2e-9])}
     start = [{"train.lr": 0.05}, {"train.lr": 1e30}]

@@ -4,14 +4,14 @@ from contextlib import ExitStack
 
 from rich.progress import TaskID
 
-from raysweep.console import progress_bars, stderr
+from raysweep.cluster.devices import Devices
 from raysweep.leaderboard import run_name
-from raysweep.search.agenda import Agenda
-from raysweep.search.devices import Devices
-from raysweep.search.forecast import Forecast
-from raysweep.search.space import Search
 from raysweep.store.records import Entry, TrialRecord
+from raysweep.sweep.forecast import Forecast
+from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.space import Search
 from raysweep.training.loop import Progress
+from raysweep.utils.console import progress_bars, stderr
 
 DAY = 24 * 3600
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raysweep.search.definition import SweepDefinition
+from raysweep.sweep.definition import SweepDefinition
 
 if TYPE_CHECKING:
     from raysweep.api.results import SweepResult

@@ -9,25 +9,25 @@ from functools import partial
 from raysweep.api.display import SweepDisplay, print_plan
 from raysweep.api.own_code import with_current_code
 from raysweep.api.results import Location, SweepResult
-from raysweep.console import JOB_VARIABLE, stderr
+from raysweep.cluster.connection import private_ray, ray_address, send_users_code
+from raysweep.cluster.devices import Devices
+from raysweep.cluster.nodes import check_machines, joined_cluster
 from raysweep.data.library import Library
 from raysweep.errors import InputError, SweepFailed
-from raysweep.provenance import code_version
-from raysweep.search.agenda import Agenda
-from raysweep.search.clock import Clock, seconds_in
-from raysweep.search.connection import private_ray, ray_address, send_users_code
-from raysweep.search.definition import SweepDefinition
-from raysweep.search.devices import Devices
-from raysweep.search.forecast import Forecast
-from raysweep.search.nodes import check_machines, joined_cluster
-from raysweep.search.plan import Plan
-from raysweep.search.tuning import work_through
 from raysweep.store import Store
 from raysweep.store.lock import naming_lock, only_driver
 from raysweep.store.records import Entry, SweepRecord, TrialRecord
 from raysweep.store.runs import check_name
+from raysweep.sweep.clock import Clock, seconds_in
+from raysweep.sweep.definition import SweepDefinition
+from raysweep.sweep.forecast import Forecast
+from raysweep.sweep.plan import Plan
+from raysweep.sweep.scheduler import Agenda
 from raysweep.tracking.mirror import Mirror, Snapshot
 from raysweep.training.loop import Progress
+from raysweep.tune.tuner import work_through
+from raysweep.utils.console import JOB_VARIABLE, stderr
+from raysweep.utils.provenance import code_version
 
 
 @dataclass(frozen=True)

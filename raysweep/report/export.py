@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raysweep.classifier import Classifier
 from raysweep.data.augment import centre_crop
 from raysweep.data.depth import FULL_DEPTH
 from raysweep.errors import InputError, StoreError
@@ -19,7 +18,8 @@ from raysweep.evaluation.scorer import Scorer
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import serialise
 from raysweep.report.predict import FORMAT, Predictor
-from raysweep.usercode import blame
+from raysweep.trial.classifier import Classifier
+from raysweep.usercode.modules import blame
 
 CHECKED_IMAGES = 8
 

@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from raysweep.errors import InputError, MissingWeights, StoreError, redact, unknown
-from raysweep.files import DEFAULT_STORE, Stored, open_files
-from raysweep.hashing import digest
 from raysweep.store.records import Entry, History, StageRecord, SweepRecord, TrialRecord
+from raysweep.utils.files import DEFAULT_STORE, Stored, open_files
+from raysweep.utils.hashing import digest
 
 FORMAT = 2
 CHECKPOINT_SLOTS = (0, 1)

@@ -11,13 +11,13 @@ from raysweep.data.colour import mixup
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.feed import Loaded
 from raysweep.errors import Diverged
-from raysweep.hashing import derive_seed
 from raysweep.models.network import Network
 from raysweep.tasks.base import Batch
 from raysweep.training.hardware import mend_cpu_bf16, tune_for, uses_bf16
 from raysweep.training.losses import Losses
 from raysweep.training.stage import Stage
-from raysweep.world import World
+from raysweep.utils.distributed import World
+from raysweep.utils.hashing import derive_seed
 
 
 class Step:

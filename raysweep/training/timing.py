@@ -13,7 +13,7 @@ from raysweep.evaluation.inference import Inference
 from raysweep.training.graph import graphed_if_asked
 from raysweep.training.stage import Stage
 from raysweep.training.step import Step
-from raysweep.world import World
+from raysweep.utils.distributed import World
 
 PATIENCE = 0.01  # the share of some work's time that estimating it may take
 

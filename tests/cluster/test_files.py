@@ -13,8 +13,8 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.autoscaler.sdk import bootstrap_config
 
 from raysweep.cli.where import Where
-from raysweep.search import searcher
-from raysweep.search.devices import Devices
+from raysweep.cluster.devices import Devices
+from raysweep.tune import searcher
 from tests.simulation import agenda_for
 
 CHECKOUT = Path(__file__).parents[2]
@@ -72,7 +72,7 @@ def test_the_aws_file_from_bootstrap_to_down(monkeypatch):
     (group,) = ec2.describe_security_groups(GroupIds=groups)["SecurityGroups"]
     assert [rule["FromPort"] for rule in group["IpPermissions"] if rule["IpRanges"]] == [22]
 
-    monkeypatch.setattr("raysweep.search.devices.head_config", lambda: resolved)
+    monkeypatch.setattr("raysweep.cluster.devices.head_config", lambda: resolved)
     monkeypatch.setattr("ray.cluster_resources", dict)
     assert (str(Devices.of_cluster()), Devices.of_cluster(scaled_up=False).count) == ("4 GPUs", 0)
 

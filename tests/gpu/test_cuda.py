@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from raysweep import recipes
-from raysweep.classifier import Classifier
 from raysweep.evaluation.scores import SCORES
 from raysweep.recipes.demo import shrink
 from raysweep.report.export import export
 from raysweep.store import Store
-from raysweep.trial import Trial
-from raysweep.world import World
+from raysweep.trial.classifier import Classifier
+from raysweep.trial.trial import Trial
+from raysweep.utils.distributed import World
 from tests.support import CPU, run, toy, weights, with_dropout
 from tests.test_training import EVERY_TASK
 

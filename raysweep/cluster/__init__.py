@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and the devices and machines that it has."""

@@ -1,1 +1,0 @@
-"""Sweeps: what to train next, and the Ray machinery that trains it."""

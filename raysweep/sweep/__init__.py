@@ -1,0 +1,1 @@
+"""What a sweep searches, and which stage runs next."""

@@ -1,0 +1,1 @@
+"""One trial: planning its stages, running and evaluating them, and loading its model."""

@@ -1,0 +1,1 @@
+"""Running stages under Ray Tune, and under Ray Train if they have several workers."""

@@ -1,0 +1,1 @@
+"""Users' own tasks, scores and backbones: loading, registering and hashing them."""
