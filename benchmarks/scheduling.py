@@ -48,7 +48,7 @@ def busy_share(folder, devices, searched):
         if not window and len(processes) == devices:
             window.extend([time.time(), time.time() + SECONDS])
         if window and time.time() > window[1] + 1:
-            stopper._searcher.agenda.fatal_error = "The measurement is over"
+            stopper._searcher.scheduler.fatal_error = "The measurement is over"
         return review(stopper, trial_id, result)
 
     with (

@@ -22,7 +22,7 @@ from raysweep.models.network import Network
 from raysweep.report.model_plots import grad_cam
 from raysweep.store import Store
 from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.scheduler import Scheduler
 from raysweep.tracking import connect, tracking_uri
 from raysweep.tracking.catch_up import CatchUp
 from tests.support import CPU, encode, exported, mlflow_runs, raysweep, run, toy
@@ -51,13 +51,13 @@ def write_photos(root, rng):
 
 
 def train_all(sweep, library, store):
-    agenda = Agenda(Plan(NAME, sweep, library, store, command="raysweep odd"))
-    agenda.load()
+    scheduler = Scheduler(Plan(NAME, sweep, library, store, command="raysweep odd"))
+    scheduler.load()
     epochs = 0
-    while job := agenda.start(1, 1):
-        epochs += sum(agenda.report(job, r) for r in job.run(library, store, CPU) if r.metrics)
-        agenda.finish(job, None)
-    agenda.close()
+    while job := scheduler.start(1, 1):
+        epochs += sum(scheduler.report(job, r) for r in job.run(library, store, CPU) if r.metrics)
+        scheduler.finish(job, None)
+    scheduler.close()
     return epochs
 
 

@@ -10,7 +10,7 @@ import raysweep
 from raysweep import Sweep
 from raysweep.cluster.devices import Devices
 from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.scheduler import Scheduler
 from raysweep.tune.searcher import PruningStopper, StageSearcher
 from raysweep.tune.trainable import PickledJob, StageTrainable
 from raysweep.tune.tuner import work_through
@@ -43,11 +43,11 @@ def run_sweep(sweep, library, store, monkeypatch, devices=ONE_GPU):
         rounds.append((resources.get("GPU"), most))
 
     monkeypatch.setattr("raysweep.tune.tuner._fit", fit)
-    agenda = Agenda(Plan("tuned", sweep, library, store))
-    agenda.load()
-    work_through(agenda, devices, trials=len(agenda.record.entries))
-    agenda.close()
-    return agenda.record.entries, rounds
+    scheduler = Scheduler(Plan("tuned", sweep, library, store))
+    scheduler.load()
+    work_through(scheduler, devices, trials=len(scheduler.record.entries))
+    scheduler.close()
+    return scheduler.record.entries, rounds
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from raysweep import Sweep, register_backbone
 from raysweep.cluster.connection import private_ray
 from raysweep.cluster.devices import Devices
 from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.scheduler import Scheduler
 from raysweep.tune.tuner import work_through
 from tests.support import pretrained, run, toy, weights
 
@@ -28,10 +28,10 @@ def cluster():
 
 
 def sweep_through(sweep, library, store):
-    agenda = Agenda(Plan("workers", sweep, library, store))
-    agenda.load()
-    work_through(agenda, DEVICES, trials=10)
-    return agenda.record.entries
+    scheduler = Scheduler(Plan("workers", sweep, library, store))
+    scheduler.load()
+    work_through(scheduler, DEVICES, trials=10)
+    return scheduler.record.entries
 
 
 IRM = {"train.objective": "irm", "irm.penalty": 3, "irm.warmup_steps": 2, "data.source": "sites"}
@@ -93,8 +93,8 @@ def test_all_three_pretext_tasks_pretrain_and_finetune_on_two_workers(library, s
 
 
 def test_stages_have_their_own_worker_counts_and_are_trained_once(library, store, monkeypatch):
-    started, start = [], Agenda.start
-    monkeypatch.setattr(Agenda, "start", lambda *a: started.append(start(*a)) or started[-1])
+    started, start = [], Scheduler.start
+    monkeypatch.setattr(Scheduler, "start", lambda *a: started.append(start(*a)) or started[-1])
     config = pretrained("rotation", {"pretrain.workers": 2})
     finished = sweep_through(Sweep(config, seeds=4), library, store)
     assert [(job.stage, job.workers) for job in started if job] == [(0, 2)] + [(1, 1)] * 4

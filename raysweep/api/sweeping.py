@@ -22,7 +22,7 @@ from raysweep.sweep.clock import Clock, seconds_in
 from raysweep.sweep.definition import SweepDefinition
 from raysweep.sweep.forecast import Forecast
 from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.scheduler import Scheduler
 from raysweep.tracking.mirror import Mirror, Snapshot
 from raysweep.training.loop import Progress
 from raysweep.tune.tuner import work_through
@@ -68,62 +68,64 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> Ending:
     plan.check()
     with ExitStack() as stack:
         if dry_run:
-            (agenda := Agenda(plan)).load()
+            (scheduler := Scheduler(plan)).load()
         else:
             store.prepare()
             with naming_lock(store):
-                name = (agenda := Agenda(plan)).record.name
+                name = (scheduler := Scheduler(plan)).record.name
                 stack.enter_context(only_driver(store, name))
                 mirror = stack.enter_context(Mirror(store, name, sole_writer=True))
-                agenda.watchers.append(partial(_mirror, mirror, agenda.record))
-                agenda.load()
+                scheduler.watchers.append(partial(_mirror, mirror, scheduler.record))
+                scheduler.load()
                 if name not in store.sweep_names():
-                    stack.enter_context(_forgotten_if_refused(agenda))
-                store.save_sweep(agenda.record)
-        forecast = Forecast.of(agenda)
+                    stack.enter_context(_forgotten_if_refused(scheduler))
+                store.save_sweep(scheduler.record)
+        forecast = Forecast.of(scheduler)
         devices = stack.enter_context(joined_cluster(address)) if address else Devices.here()
         most_workers = max(forecast.workers, default=1)
         devices.check(most_workers)
-        print_plan(agenda, forecast, devices)
+        print_plan(scheduler, forecast, devices)
         if dry_run:
-            return Ending(agenda.record)
+            return Ending(scheduler.record)
 
-        if busy := agenda.workers_needed():
+        if busy := scheduler.workers_needed():
             send_users_code(plan.base.origin)
             if address:
-                check_machines(agenda.waiting_trials(), plan.library, store)
+                check_machines(scheduler.waiting_trials(), plan.library, store)
             else:
                 stack.enter_context(private_ray(devices, for_train=most_workers > 1))
-            agenda.watchers.append(stack.enter_context(SweepDisplay(agenda, forecast.trials)).show)
-        stack.callback(mirror.show_board, agenda.record, now=True)
-        stack.callback(agenda.close)
+            scheduler.watchers.append(
+                stack.enter_context(SweepDisplay(scheduler, forecast.trials)).show
+            )
+        stack.callback(mirror.show_board, scheduler.record, now=True)
+        stack.callback(scheduler.close)
         try:
             if busy:
-                work_through(agenda, devices, forecast.left)
+                work_through(scheduler, devices, forecast.left)
         except KeyboardInterrupt:
             stderr.print("Stopping. Run it again to go on from here.")
-            return Ending(agenda.record, was_interrupted=True)
-    return Ending(agenda.record, error=agenda.fatal_error or _why_nothing_finished(agenda))
+            return Ending(scheduler.record, was_interrupted=True)
+    return Ending(scheduler.record, error=scheduler.fatal_error or _why_nothing_finished(scheduler))
 
 
-def _why_nothing_finished(agenda: Agenda) -> str:
-    if any(entry.status == "finished" for entry in agenda.record.entries):
+def _why_nothing_finished(scheduler: Scheduler) -> str:
+    if any(entry.status == "finished" for entry in scheduler.record.entries):
         return ""
-    if agenda.clock.has_run_out:
+    if scheduler.clock.has_run_out:
         return "No trial finished within the time limit"
-    errors = (entry.error for entry in agenda.record.entries if entry.error)
+    errors = (entry.error for entry in scheduler.record.entries if entry.error)
     return ": ".join(filter(None, ["No trial finished", next(errors, "")]))
 
 
 @contextmanager
-def _forgotten_if_refused(agenda: Agenda) -> Iterator[None]:
+def _forgotten_if_refused(scheduler: Scheduler) -> Iterator[None]:
     """A new run that cannot start must not become the latest of its name."""
-    before = [entry.status for entry in agenda.record.entries]
+    before = [entry.status for entry in scheduler.record.entries]
     try:
         yield
     except InputError:
-        if [entry.status for entry in agenda.record.entries] == before:
-            agenda.store.delete_sweep(agenda.record.name)
+        if [entry.status for entry in scheduler.record.entries] == before:
+            scheduler.store.delete_sweep(scheduler.record.name)
         raise
 
 

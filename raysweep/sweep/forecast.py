@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from raysweep.cluster.devices import Devices
-from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.scheduler import Scheduler
 from raysweep.sweep.space import Search
 from raysweep.training.stage import Stage
 from raysweep.training.timing import PATIENCE, seconds_per_epoch
@@ -25,19 +25,19 @@ class Forecast:
     _unchosen: int
 
     @classmethod
-    def of(cls, agenda: Agenda) -> "Forecast":
-        plan, entries = agenda.plan, agenda.record.entries
+    def of(cls, scheduler: Scheduler) -> "Forecast":
+        plan, entries = scheduler.plan, scheduler.record.entries
         trials = len(entries)
-        if isinstance(plan.space, Search) and not agenda.is_concluded:
+        if isinstance(plan.space, Search) and not scheduler.is_concluded:
             sweep = plan.sweep
             finals = min(sweep.finalists, sweep.trials) * sweep.seeds
             trials = len(plan.fixed) + len(plan.targets) * (sweep.trials + finals)
         unchosen = trials - len(entries)
-        waiting = agenda.waiting_trials()
+        waiting = scheduler.waiting_trials()
         typical = plan.examples if unchosen else []
         earlier = [stage for trial in typical for stage in trial.stages[:-1]]
         stages = {s.id: s for s in (*earlier, *(s for trial in waiting for s in trial.stages))}
-        known = [stage for stage in stages.values() if not agenda.store.has_weights(stage.id)]
+        known = [stage for stage in stages.values() if not scheduler.store.has_weights(stage.id)]
         workers = {stage.workers for trial in (*waiting, *typical) for stage in trial.stages}
         finals_only = [trial.stages[-1] for trial in typical]
         return cls(trials, len(waiting) + unchosen, workers, known, finals_only, unchosen)

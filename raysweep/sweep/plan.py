@@ -226,8 +226,8 @@ class Plan:
                     "Only a grid can vary data.target or use `per`. A search runs once for each "
                     "domain in the base config's data.target."
                 )
-        if strangers := set(self.sweep.ranked_apart).difference(self.base.effective()):
-            raise unknown("setting in `per`,", strangers.pop(), self.base.effective())
+        if unknown_names := set(self.sweep.ranked_apart).difference(self.base.effective()):
+            raise unknown("setting in `per`,", unknown_names.pop(), self.base.effective())
         tested: dict[str, bytes] = {}
         for fold, trial in self._by_fold():
             images = trial.data.test.digests.tobytes() if trial.data.test else b""

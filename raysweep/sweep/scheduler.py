@@ -41,7 +41,7 @@ class Open(Attempt):
         return self.priority(), self.entry.seed, self.entry.role != "finalist"
 
 
-class Agenda:
+class Scheduler:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.store, self.clock = plan, plan.store, plan.clock
         self.watchers: list[Watcher] = []

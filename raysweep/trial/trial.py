@@ -117,10 +117,10 @@ class Trial:
         """Train and publish one stage, unless it is stored. After the last, evaluate."""
         stage, inference, trained = self.stages[number], None, None
         with training_lock(store, stage.id) as try_to_lock:
-            while not world.chief_says(world.is_chief and try_to_lock()):
+            while not world.broadcast_bool(world.is_rank_zero and try_to_lock()):
                 time.sleep(SECONDS_BETWEEN_LOOKS)
                 yield Progress(0, stage.schedule.epochs)
-            if not world.chief_says(store.has_weights(stage.id)):
+            if not world.broadcast_bool(store.has_weights(stage.id)):
                 inference = stage.untrained(world)
                 trained = yield from self._train(stage, inference, store)
                 inference.bf16 = False  # as when it is restored or exported
@@ -132,7 +132,7 @@ class Trial:
             assert trained
         with without_tf32():
             record = self._evaluate(inference, trained, store)
-        if world.is_chief:
+        if world.is_rank_zero:
             store.save_trial(record)
 
     def _train(
@@ -168,9 +168,9 @@ class Trial:
             seconds=seconds,
             provenance=code_version() | hardware,
         )
-        if world.chief_says(store.has_weights(stage.id)):
+        if world.broadcast_bool(store.has_weights(stage.id)):
             return None
-        if world.is_chief:
+        if world.is_rank_zero:
             record_training(stage.data, history, store)
             store.save_stage(stage.id, trained, stage.dump(network))
         return trained
@@ -216,7 +216,7 @@ class Trial:
                 record.metrics[f"test/{attack}"] = robust_accuracy(
                     inference, data.test, attack, radius
                 )
-        if inference.world.is_chief:
+        if inference.world.is_rank_zero:
             self._prepare_export(record, scorer, store)
 
     def _prepare_export(self, record: TrialRecord, scorer: Scorer, store: Store) -> None:

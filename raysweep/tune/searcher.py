@@ -1,4 +1,4 @@
-"""The agenda as Tune's searcher, stopper and callback. One Tune trial is one stage of a trial."""
+"""Our scheduler as Tune's searcher, stopper and callback. One Tune trial is one stage."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from ray.tune.search import Searcher
 
 from raysweep.cluster.devices import Devices
 from raysweep.errors import StoreError, redact
-from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.scheduler import Scheduler
 from raysweep.trial.job import Failure, Job
 from raysweep.tune.trainable import Result, progress_in, tune_config
 from raysweep.utils.console import stderr
@@ -31,17 +31,17 @@ class StageSearcher(_Unsaved, Searcher):
     """Suggests stages that need `workers` devices each, `pack` of which share a GPU."""
 
     def __init__(
-        self, agenda: Agenda, devices: Devices, workers: int, slots: int, pack: int
+        self, scheduler: Scheduler, devices: Devices, workers: int, slots: int, pack: int
     ) -> None:
         super().__init__()
-        self.agenda, self.jobs = agenda, dict[str, Job]()  # by Tune's trial id
+        self.scheduler, self.jobs = scheduler, dict[str, Job]()  # by Tune's trial id
         self.is_overcrowded = False
         self._devices, self._workers, self._slots, self._pack = devices, workers, slots, pack
         self._looked, self._awaited = time.monotonic(), 0
 
     def suggest(self, trial_id: str) -> Any:
         has_room = len(self.jobs) < self._slots and not self.is_overcrowded
-        if has_room and (job := self.agenda.start(self._workers, self._slots)):
+        if has_room and (job := self.scheduler.start(self._workers, self._slots)):
             self.jobs[trial_id] = job
             return tune_config(job)
         if self._devices.on_cluster and time.monotonic() - self._looked > SECONDS_BETWEEN_LOOKS:
@@ -52,10 +52,10 @@ class StageSearcher(_Unsaved, Searcher):
         if failure and failure.is_out_of_memory and self._pack > 1:
             # The round ends, and the next one gives each trial more of a GPU.
             self.is_overcrowded, failure = True, Failure("failed", failure.reason, is_loss=True)
-        self.agenda.finish(self.jobs.pop(trial_id), failure)
+        self.scheduler.finish(self.jobs.pop(trial_id), failure)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The stopper or the callback tells the agenda, since they know why the trial ended."""
+        """The stopper or the callback tells the scheduler, since they know why the trial ended."""
 
     def save(self, checkpoint_path: str) -> None:
         """See `_Unsaved`."""
@@ -70,7 +70,7 @@ class StageSearcher(_Unsaved, Searcher):
 
 
 class PruningStopper(_Unsaved, tune.Stopper):
-    """Passes each result to the agenda, which asks Optuna's pruner and watches the clock."""
+    """Passes each result to the scheduler, which asks Optuna's pruner and watches the clock."""
 
     def __init__(self, searcher: StageSearcher) -> None:
         self._searcher = searcher
@@ -79,17 +79,17 @@ class PruningStopper(_Unsaved, tune.Stopper):
         searcher = self._searcher
         if "failure" in result:
             searcher.finish(trial_id, result["failure"])
-        elif not searcher.agenda.report(searcher.jobs[trial_id], progress_in(result)):
+        elif not searcher.scheduler.report(searcher.jobs[trial_id], progress_in(result)):
             del searcher.jobs[trial_id]
         return trial_id not in searcher.jobs
 
     def stop_all(self) -> bool:
         """For trials that are still waiting for a machine, and so send no results."""
-        return self._searcher.agenda.clock.has_run_out
+        return self._searcher.scheduler.clock.has_run_out
 
 
 class LostWorkers(_Unsaved, tune.Callback):
-    """Hands the agenda a stage whose process has died, to go on from its checkpoint.
+    """Hands the scheduler a stage whose process has died, to go on from its checkpoint.
 
     Tune's own retries count every loss in a trial's life: long trials on spot machines would fail.
     """
@@ -103,7 +103,7 @@ class LostWorkers(_Unsaved, tune.Callback):
         if job := self._searcher.jobs.get(trial.trial_id):
             message = Path(trial.error_file).read_text().strip()
             with suppress(StoreError):
-                self._searcher.agenda.store.add_to_log(job.trial, message + "\n")
+                self._searcher.scheduler.store.add_to_log(job.trial, message + "\n")
             reason = f"its process kept dying: {_cause(message)}"
             self._searcher.finish(trial.trial_id, Failure("failed", reason, is_loss=True))
 

@@ -9,7 +9,7 @@ from typing import Any
 from ray import tune
 
 from raysweep.cluster.devices import Devices
-from raysweep.sweep.scheduler import Agenda
+from raysweep.sweep.scheduler import Scheduler
 from raysweep.tune.searcher import LostWorkers, PruningStopper, StageSearcher
 from raysweep.tune.trainable import Result, StageTrainable
 from raysweep.utils.console import stderr
@@ -26,17 +26,17 @@ QUIET_TUNE = {
 }
 
 
-def work_through(agenda: Agenda, devices: Devices, trials: int) -> None:
-    """Run stages until the agenda has none, with a new Tuner for each change of worker count.
+def work_through(scheduler: Scheduler, devices: Devices, trials: int) -> None:
+    """Run stages until the scheduler has none, with a new Tuner for each change of worker count.
 
     Tune does not count Train's workers, so stages of unlike size under one Tuner could deadlock.
     """
-    most_on_a_gpu = devices.pack(agenda.plan.base.train.pack, trials)
-    while workers := agenda.workers_needed():
+    most_on_a_gpu = devices.pack(scheduler.plan.base.train.pack, trials)
+    while workers := scheduler.workers_needed():
         devices.check(workers)
         pack = most_on_a_gpu if workers == 1 else 1  # NCCL refuses two ranks on one GPU
         slots = devices.slots(workers, trials, pack)
-        searcher = StageSearcher(agenda, devices, workers, slots, pack)
+        searcher = StageSearcher(scheduler, devices, workers, slots, pack)
         _fit(searcher, devices.per_worker(workers, slots, pack), workers, slots)
         if searcher.is_overcrowded:
             most_on_a_gpu = pack // 2
@@ -44,7 +44,7 @@ def work_through(agenda: Agenda, devices: Devices, trials: int) -> None:
 
 
 def _fit(searcher: StageSearcher, resources: dict[str, float], workers: int, slots: int) -> None:
-    plan = searcher.agenda.plan
+    plan = searcher.scheduler.plan
     trainable = tune.with_parameters(
         StageTrainable, library=plan.library, store=plan.store, resources=resources
     )

@@ -91,13 +91,15 @@ class _Work:
         try:
             next_tick = 0.0
             for progress in self.job.run(self.library, self.store, world):
-                if world.is_chief and (progress.metrics or time.monotonic() > next_tick):
+                if world.is_rank_zero and (progress.metrics or time.monotonic() > next_tick):
                     self.reports.put(progress)
                     next_tick = time.monotonic() + SECONDS_BETWEEN_TICKS
-                if progress.metrics and not world.chief_says(world.is_chief and self.answers.get()):
+                if progress.metrics and not world.broadcast_bool(
+                    world.is_rank_zero and self.answers.get()
+                ):
                     break
         except Diverged as error:  # every worker finds it at the same point
-            if world.is_chief:
+            if world.is_rank_zero:
                 self.reports.put(error)
         except (StoreError, InputError) as error:
             self.reports.put(error)

@@ -35,7 +35,7 @@ class World:
     size: int = 1
 
     @property
-    def is_chief(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     @property
@@ -52,16 +52,16 @@ class World:
             dist.all_reduce(tensor)
         return tensor
 
-    def from_chief(self, tensor: Tensor) -> Tensor:
-        """The chief's value, in place."""
+    def broadcast(self, tensor: Tensor) -> Tensor:
+        """Rank 0's value, in place."""
         if self.size > 1:
             dist.broadcast(tensor, 0)
         return tensor
 
-    def chief_says(self, yes: bool) -> bool:
+    def broadcast_bool(self, yes: bool) -> bool:
         if self.size == 1:
             return yes
-        return bool(self.from_chief(torch.tensor(int(yes), device=self.device)))
+        return bool(self.broadcast(torch.tensor(int(yes), device=self.device)))
 
     def from_each(self, own: T) -> list[T]:
         everyone = [own] * self.size

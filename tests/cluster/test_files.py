@@ -15,7 +15,7 @@ from ray.autoscaler.sdk import bootstrap_config
 from raysweep.cli.where import Where
 from raysweep.cluster.devices import Devices
 from raysweep.tune import searcher
-from tests.simulation import agenda_for
+from tests.simulation import scheduler_for
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -108,7 +108,7 @@ def test_the_pins_satisfy_every_dependency():
 def test_a_cluster_that_scales_up_says_what_it_awaits(library, store, monkeypatch, capsys):
     monkeypatch.setattr(searcher, "SECONDS_BETWEEN_LOOKS", -1)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
-    agenda = agenda_for(library, store, {}, seeds=3)
-    dispatcher = searcher.StageSearcher(agenda, Devices(16, 4, 0, on_cluster=True), 1, 4, 1)
+    scheduler = scheduler_for(library, store, {}, seeds=3)
+    dispatcher = searcher.StageSearcher(scheduler, Devices(16, 4, 0, on_cluster=True), 1, 4, 1)
     assert [bool(dispatcher.suggest(str(n))) for n in range(5)] == [True] * 3 + [False] * 2
     assert capsys.readouterr().err == "Waiting for the cluster to add 2 GPUs.\n"
