@@ -1,5 +1,6 @@
 """Running a sweep's stages under Ray Tune."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -45,6 +46,7 @@ def work_through(scheduler: Scheduler, devices: Devices, trials: int) -> None:
 
 def _fit(searcher: StageSearcher, resources: dict[str, float], workers: int, slots: int) -> None:
     plan = searcher.scheduler.plan
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # its errors go to the trials' logs
     trainable = tune.with_parameters(
         StageTrainable, library=plan.library, store=plan.store, resources=resources
     )
