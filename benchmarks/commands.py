@@ -10,9 +10,9 @@ import ray
 from PIL import Image
 
 from benchmarks.common import as_options, command_cost, write_noise
-from raysweep.cluster.connection import private_ray
-from raysweep.cluster.devices import Devices
 from raysweep.data.demo import DemoReader
+from raysweep.search.connection import private_ray
+from raysweep.search.devices import Devices
 from raysweep.store import Store
 from raysweep.store.records import Entry, SweepRecord
 

@@ -11,9 +11,9 @@ from PIL import Image
 
 from raysweep.data.pixels import Shards
 from raysweep.data.splits import ImageSet
+from raysweep.hashing import derive_seed
 from raysweep.training.timing import synchronised_clock
-from raysweep.utils.distributed import best_device
-from raysweep.utils.hashing import derive_seed
+from raysweep.world import best_device
 
 DEVICE = best_device()
 ON_GPU = DEVICE.type == "cuda"

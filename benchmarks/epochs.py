@@ -10,7 +10,7 @@ from benchmarks.work import WORK, stage_of
 from raysweep.evaluation.scores import OodSettings
 from raysweep.training.loop import train
 from raysweep.training.validation import after_epoch
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 # Batches in an epoch on a CPU, and the other sets in the recipe's proportions.
 CIFAR = 12, {"val": 5000 / 45000, "ood_val": 5640 / 45000}

@@ -1,24 +1,34 @@
 """A trial's cost on a GPU that each system fills as well as it can. It needs no Ray."""
 
 import multiprocessing
+import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
-from benchmarks.common import ON_GPU, in_new_process, now
+from benchmarks.common import DEVICE, ON_GPU, in_new_process, now
 from benchmarks.epochs import SIZES, our_epochs, plain_loop, time_loop
 from benchmarks.stock import StockLoop
 from benchmarks.work import stage_of
+from raysweep.training.packing import Pack, width_for
+from raysweep.world import World
 
 BATCHES = {"LoRot-I": 703, "PACS finetune": 35}  # in an epoch of the real data
 EPOCHS = 2  # after one that warms up
 PROCESSES = (2, 4)
 
 
-def our_process(stage, cuda_graph, barrier):
-    for report in our_epochs(stage, epochs=1 + EPOCHS, cuda_graph=cuda_graph):
-        if report.metrics and report.epochs_done == 1:
-            barrier.wait()
-            started = now()
-    return now() - started
+def time_ours(stage, cuda_graph, pack):
+    """Seconds for each trial's epoch, and how many trials shared the device."""
+    changes = {"epochs": 1 + EPOCHS, "cuda_graph": cuda_graph, "pack": pack}
+    stage = replace(stage, schedule=stage.schedule.changed(changes))
+    pack, ends = Pack(DEVICE, width_for(stage, World())), []
+    for seed in range(pack.width):
+        pack.add(str(seed), our_epochs(replace(stage, seed=seed)))
+    while pack:
+        first, *_ = pack.turn_or_raise().values()
+        if first and first.metrics:
+            ends.append(now())
+    return (ends[-1] - ends[0]) / EPOCHS / pack.width, pack.width
 
 
 def expert_process(stage, compiled, barrier):
@@ -28,26 +38,16 @@ def expert_process(stage, compiled, barrier):
         loop.validate()
         if epoch == 0:
             barrier.wait()
-            started = now()
+            started = time.perf_counter()
     return now() - started
 
 
-def seconds_each(process, stage, option, count):
-    """For one trial's epoch, with `count` processes sharing the GPU as Ray would have them."""
+def time_expert(stage, compiled, count):
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
         barrier = manager.Barrier(count, timeout=600)
-        runs = [pool.submit(process, stage, option, barrier) for _ in range(count)]
+        runs = [pool.submit(expert_process, stage, compiled, barrier) for _ in range(count)]
         return max(run.result() for run in runs) / EPOCHS / count
-
-
-SYSTEMS = {
-    "raysweep, by default": (our_process, False, [1]),
-    "with `cuda_graph`": (our_process, True, [1]),
-    "with `pack` too": (our_process, True, PROCESSES),
-    "expert": (expert_process, False, PROCESSES),
-    "expert, compiled": (expert_process, True, PROCESSES),
-}
 
 
 def run(folder):
@@ -57,7 +57,14 @@ def run(folder):
     yield "Work", "System", "At once", "Seconds for each trial's epoch"
     for work, batches in BATCHES.items():
         stage = stage_of(work, folder, batches, **SIZES[work][1])
+        for name, options in {
+            "raysweep, by default": (False, 1),
+            "with `cuda_graph`": (True, 1),
+            "with `pack=auto` too": (True, "auto"),
+        }.items():
+            seconds, width = in_new_process(time_ours, stage, *options)
+            yield work, name, width, f"{seconds:.3f}"
         yield work, "plain", 1, f"{in_new_process(time_loop, *plain_loop(stage)):.3f}"
-        for name, (process, option, counts) in SYSTEMS.items():
-            seconds, count = min((seconds_each(process, stage, option, n), n) for n in counts)
+        for name in ("expert", "expert, compiled"):
+            seconds, count = min((time_expert(stage, name != "expert", n), n) for n in PROCESSES)
             yield work, name, count, f"{seconds:.3f}"

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.common import DEVICE, ON_GPU
 from raysweep.training.hardware import uses_bf16
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 
 def run(folder):

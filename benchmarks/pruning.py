@@ -8,9 +8,9 @@ from benchmarks import joint
 from benchmarks.common import as_options, command_seconds
 from raysweep.data.library import Library
 from raysweep.leaderboard.selection import directions, kept_figures
+from raysweep.search.space import Search
+from raysweep.search.study import Study
 from raysweep.store import Store
-from raysweep.sweep.space import Search
-from raysweep.sweep.study import Study
 
 LAMBDA_SETTINGS = {
     "model.backbone": "tiny",

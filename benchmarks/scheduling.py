@@ -4,24 +4,28 @@ import json
 import pickle
 import random
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from io import StringIO
 from unittest.mock import patch
 
 import numpy as np
+import typer
 from ray import tune
 
 from benchmarks.common import in_new_process
 from benchmarks.sleeper import Sleeper
 from raysweep import Sweep, recipes
 from raysweep.api.sweeping import run_sweep
-from raysweep.cluster.devices import Devices
 from raysweep.data.library import Library
 from raysweep.recipes.demo import shrink
+from raysweep.search import tuning
+from raysweep.search.devices import Devices
+from raysweep.search.plan import Plan
+from raysweep.search.roster import Roster
+from raysweep.search.station import Report
 from raysweep.store import Store
-from raysweep.sweep.plan import Plan
-from raysweep.trial.trial import Trial
-from raysweep.tune import searcher, tuner
+from raysweep.training.loop import Progress
+from raysweep.trial import Trial
 
 EPOCHS = 10
 SECONDS = 15  # measured from when every device has started
@@ -36,28 +40,32 @@ def busy_share(folder, devices, searched):
     config = shrink(recipes.lorot_ood()).set({"train.epochs": EPOCHS})
     sweep = Sweep(config, {"lorot.weight": weights}, maximize="val/auroc", trials=trials, seeds=1)
 
-    def describe(job):
-        result = Trial.plan(job.config, library).record("finished")
-        result.metrics = {"val/auroc": rng.uniform(50, 100)}
-        return job.config.effective() | {"job": pickle.dumps((result.stages[-1], EPOCHS, result))}
+    def describe(jobs):
+        described = {}
+        for job in jobs:
+            result = Trial.plan(job.config, library).record("finished")
+            result.metrics = {"val/auroc": rng.uniform(50, 100)}
+            described[job.trial] = pickle.dumps((result.stages[-1], EPOCHS, result))
+        return described
 
-    processes, window, review = set(), [], searcher.PruningStopper.__call__
+    stations, window, review = set(), [], Roster.review
 
-    def watch(stopper, trial_id, result):
-        processes.add(result["pid"])
-        if not window and len(processes) == devices:
+    def watch(roster, station, report):
+        stations.add(station)
+        if not window and len(stations) == devices:
             window.extend([time.time(), time.time() + SECONDS])
         if window and time.time() > window[1] + 1:
-            stopper._searcher.scheduler.fatal_error = "The measurement is over"
-        return review(stopper, trial_id, result)
+            roster.agenda.fatal_error = "The measurement is over"
+        outcomes = {trial: own and Progress(*own) for trial, own in report.outcomes.items()}
+        return review(roster, station, Report(outcomes, 1))
 
     with (
         patch.object(Devices, "here", lambda: Devices(devices, devices, 0)),
-        patch.object(tuner, "StageTrainable", Sleeper),
-        patch.object(searcher, "tune_config", describe),
-        patch.object(searcher.PruningStopper, "__call__", watch),
+        patch.multiple(tuning, _Runner=Sleeper, _pickled=describe),
+        patch.object(Roster, "review", watch),
         redirect_stdout(StringIO()),
         redirect_stderr(StringIO()),
+        suppress(typer.Exit),
     ):
         run_sweep(Plan("simulated", sweep, library, store), None, dry_run=False)
     lines = (line for log in folder.glob("*.busy") for line in log.read_text().splitlines())

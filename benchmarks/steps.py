@@ -14,8 +14,8 @@ from raysweep.data.library import Library
 from raysweep.models.backbone import global_average
 from raysweep.training.loop import train
 from raysweep.training.step import Step
-from raysweep.trial.trial import Trial
-from raysweep.utils.distributed import World
+from raysweep.trial import Trial
+from raysweep.world import World
 
 STEPS = 7
 

@@ -20,7 +20,7 @@ from raysweep.training.hardware import tune_for
 from raysweep.training.loop import plan_epoch
 from raysweep.training.losses import Losses
 from raysweep.training.validation import after_epoch
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 
 class Views(Dataset):

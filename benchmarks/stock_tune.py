@@ -26,17 +26,17 @@ from benchmarks.plain_lorot import PlainLoRot
 from benchmarks.stock import StockLoop
 from raysweep.cli.loading import load_sweep
 from raysweep.cli.options import parse_sets
-from raysweep.cluster.connection import private_ray, send_users_code
-from raysweep.cluster.devices import Devices
 from raysweep.data.library import Library
 from raysweep.evaluation.metrics import reported_metrics
 from raysweep.evaluation.scorer import Scorer
 from raysweep.evaluation.scores import OodSettings
+from raysweep.search.connection import private_ray, send_users_code
+from raysweep.search.devices import Devices
+from raysweep.search.plan import Plan
+from raysweep.search.space import Grid
 from raysweep.store import Store
-from raysweep.sweep.plan import Plan
-from raysweep.sweep.space import Grid
 from raysweep.tracking import tracking_uri
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 
 
 def fit(stage, expert, start, objectives=()):

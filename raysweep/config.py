@@ -103,8 +103,8 @@ class Config:
         """The tasks in `a+b`, sorted so that the order written makes no other trial."""
         known = {name: task for name, task in self.tasks.items() if isinstance(task, Task)}
         names = {name.strip() for name in text.split("+")}
-        if unknown_names := names.difference(known):
-            raise unknown(f"task in {key},", unknown_names.pop(), known)
+        if strangers := names.difference(known):
+            raise unknown(f"task in {key},", strangers.pop(), known)
         tasks = (known[name] for name in names)
         return tuple(sorted(tasks, key=lambda task: (not task.is_main, task.name)))
 

@@ -1,13 +1,13 @@
-"""Drives a real scheduler, store and Optuna with made-up scores in place of training."""
+"""Drives a real agenda, store and Optuna with made-up scores in place of training."""
 
 from raysweep import Sweep
 from raysweep.errors import StoreError, WorkerLost
+from raysweep.search.agenda import Agenda
+from raysweep.search.job import Failure
+from raysweep.search.plan import Plan
 from raysweep.store.records import StageRecord
-from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Scheduler
 from raysweep.training.loop import Progress
-from raysweep.trial.job import Failure
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import CPU, toy
 
 
@@ -21,17 +21,17 @@ def by_weight(settings):
     }
 
 
-def scheduler_for(library, store, space, base=None, pins=None, **keywords):
+def agenda_for(library, store, space, base=None, pins=None, **keywords):
     keywords.setdefault("maximize", "val/auroc")
     sweep = Sweep(toy({"train.epochs": 10, **(base or {})}), space, **keywords)
     plan = Plan("simulated", sweep, library, store, pins or {})
     plan.check()
-    scheduler = Scheduler(plan)
-    scheduler.load()
-    return scheduler
+    agenda = Agenda(plan)
+    agenda.load()
+    return agenda
 
 
-def simulate(scheduler, scores=by_weight, slots=2, stop_after=None):
+def simulate(agenda, scores=by_weight, slots=2, stop_after=None):
     """Run to the end, one report of each running job in turn. Returns the jobs started.
 
     `scores` gives each metric as one value for all epochs, or as a list with one for each.
@@ -39,7 +39,7 @@ def simulate(scheduler, scores=by_weight, slots=2, stop_after=None):
     started, running = [], {}
 
     def reports(job):
-        trial = Trial.plan(job.config, scheduler.plan.library)
+        trial = Trial.plan(job.config, agenda.plan.library)
         stage, record = trial.stages[job.stage], trial.record("finished")
         epochs = stage.schedule.epochs
         record.curves = {
@@ -52,16 +52,16 @@ def simulate(scheduler, scores=by_weight, slots=2, stop_after=None):
         record.metrics = points[-1]
         if stage.schedule.keep == "best":
             record.metrics = max(points, key=lambda point: point["val/accuracy"])
-        scheduler.store.save_stage(
+        agenda.store.save_stage(
             stage.id,
             StageRecord(curves={}, epoch=1, trained_on=[], watched="", seconds=1, provenance={}),
             b"weights",
         )
         if stage is trial.stages[-1]:
-            scheduler.store.save_trial(record)
+            agenda.store.save_trial(record)
 
     while len(started) != stop_after:
-        if len(running) < slots and (job := scheduler.start(1, slots)):
+        if len(running) < slots and (job := agenda.start(1, slots)):
             started.append(job)
             running[job.trial] = job, reports(job)
             continue
@@ -69,29 +69,29 @@ def simulate(scheduler, scores=by_weight, slots=2, stop_after=None):
             break
         for job, stream in list(running.values()):
             try:
-                if scheduler.report(job, next(stream)):
+                if agenda.report(job, next(stream)):
                     continue
             except StopIteration:
-                scheduler.finish(job, None)
+                agenda.finish(job, None)
             except (ArithmeticError, StoreError, WorkerLost) as error:
-                scheduler.finish(job, Failure.of(error))
+                agenda.finish(job, Failure.of(error))
             del running[job.trial]
-    scheduler.close()
+    agenda.close()
     return started
 
 
-def train_in_turn(scheduler, *_):
+def train_in_turn(agenda, *_):
     """Really train, one job after another, in place of Ray."""
-    while job := scheduler.start(1, 1):
+    while job := agenda.start(1, 1):
         try:
-            reports = job.run(scheduler.plan.library, scheduler.store, CPU)
-            if all(scheduler.report(job, report) for report in reports):
-                scheduler.finish(job, None)
+            reports = job.run(agenda.plan.library, agenda.store, CPU)
+            if all(agenda.report(job, report) for report in reports):
+                agenda.finish(job, None)
         except Exception as error:
-            scheduler.finish(job, Failure.of(error))
+            agenda.finish(job, Failure.of(error))
         finally:
             reports = None  # which closes a pruned one
 
 
-def entries(scheduler, role):
-    return [entry for entry in scheduler.record.entries if entry.role == role]
+def entries(agenda, role):
+    return [entry for entry in agenda.record.entries if entry.role == role]

@@ -19,8 +19,9 @@ from PIL import Image
 from raysweep import recipes
 from raysweep.data.draws import Draws, Shard
 from raysweep.models.resnets import conv_bn_relu
-from raysweep.trial.trial import Trial
-from raysweep.utils.distributed import World
+from raysweep.training.packing import Pack
+from raysweep.trial import Trial
+from raysweep.world import World
 
 CPU = World(torch.device("cpu"))
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40), "": (90, 90, 90)}
@@ -95,12 +96,23 @@ def run(config, library, store, threads=None):
     return store.result(trial.id)
 
 
+def run_packed(configs, library, store, world):
+    """Train one-stage trials together on one device, and return their records."""
+    trials = [Trial.plan(config, library, store) for config in configs]
+    pack = Pack(world.device, len(trials))
+    for trial in trials:
+        pack.add(trial.id, trial.run_stage(0, store, world))
+    while pack:
+        assert not [error for error in pack.turn().values() if isinstance(error, Exception)]
+    return [store.result(trial.id) for trial in trials]
+
+
 def dropping_out():
     return torch.nn.Sequential(*conv_bn_relu(3, 8, 2), torch.nn.Dropout(), *conv_bn_relu(8, 8, 2))
 
 
 def with_dropout(config):
-    """Dropout draws from the process's own generator, which is not among a step's own."""
+    """Dropout draws from the process's own generator, which packed trials share."""
     return config.set({"model.backbone": dropping_out})
 
 

@@ -6,7 +6,7 @@ import torch
 
 from raysweep.errors import InputError, MissingData
 from raysweep.models import ModelSettings, hub, libraries
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import CPU, run, toy
 
 pytestmark = pytest.mark.slow

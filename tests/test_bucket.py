@@ -6,7 +6,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 from pyarrow.fs import LocalFileSystem
 
-from raysweep.utils.files import Bucket
+from raysweep.files import Bucket
 
 
 def test_an_object_replaced_during_a_read_is_read_whole(tmp_path):

@@ -10,7 +10,7 @@ import torch
 
 from raysweep import Config
 from raysweep.cli.loading import load_sweep
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import TOY
 
 FILES = {
@@ -193,8 +193,7 @@ def test_code_that_was_edited_after_it_was_loaded_is_not_taken_for_the_new_code(
 @pytest.mark.slow
 def test_another_process_in_another_folder_finds_the_same_id(id_after, root, tmp_path):
     code = (
-        "import sys; from raysweep.cli.loading import load_sweep; "
-        "from raysweep.trial.trial import Library, Trial; "
+        "import sys; from raysweep.cli.loading import load_sweep; from raysweep.trial import *; "
         "print(Trial.plan(load_sweep(sys.argv[1]).config, Library(sys.argv[2])).id)"
     )
     ours, moved = id_after(), shutil.copytree(tmp_path, tmp_path.with_name("moved"))
@@ -214,7 +213,7 @@ def test_a_setting_that_is_added_changes_ids_only_away_from_its_default(library,
         pass
 
     before = Trial.plan(Config().set(TOY), library).id
-    monkeypatch.setattr("raysweep.trial.chain.Schedule", Later)
+    monkeypatch.setattr("raysweep.chain.Schedule", Later)
     later = Config(train=LaterTrain()).set(TOY)
     assert Trial.plan(later, library).id == before
     assert Trial.plan(later.set({"train.smoothing": 0.1}), library).id != before

@@ -8,7 +8,7 @@ from raysweep import Config, recipes
 from raysweep.data.library import Library
 from raysweep.errors import InputError
 from raysweep.tasks import LOSS_TERMS
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import toy, write_colours
 
 

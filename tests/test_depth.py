@@ -15,7 +15,7 @@ from raysweep.data.depth import bits_used
 from raysweep.data.library import Library
 from raysweep.data.settings import DataSettings
 from raysweep.report.predict import Predictor
-from raysweep.trial.restore import Restored
+from raysweep.restore import Restored
 from tests.support import cli_trial, encode, exported, json_of, write_parquet
 
 SIDE = 16

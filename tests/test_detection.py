@@ -11,7 +11,7 @@ from raysweep.data.library import Library
 from raysweep.objectives.detection import solo
 from raysweep.objectives.detection.base import average_precision
 from raysweep.tasks.base import Batch
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import draws, run
 
 FEW = (86408, 562150, 173350)  # images with a few large objects

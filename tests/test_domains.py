@@ -11,11 +11,11 @@ from raysweep.data.library import Library
 from raysweep.errors import Diverged, InputError
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.table import tabulate
+from raysweep.search.agenda import Agenda
+from raysweep.search.plan import Plan
 from raysweep.store import Store
-from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Scheduler
 from raysweep.training import order
-from tests.simulation import by_weight, entries, scheduler_for, simulate
+from tests.simulation import agenda_for, by_weight, entries, simulate
 from tests.support import CPU, PRETRAINING, run, toy, weights, write_colours
 
 SITES = {"data.source": "sites", "data.target": "each", "train.keep": "best", "train.oracle": True}
@@ -88,14 +88,14 @@ def test_scrambling_the_target_changes_nothing_that_search_sees(root, tmp_path):
         space = {"train.lr": tune.loguniform(1e-6, 1e-3), "lorot.weight": tune.uniform(0, 1)}
         config = toy(EAST | {"train.epochs": 4, "data.ood": "none"})
         sweep = Sweep(config, space, maximize="val/auroc", trials=13, seeds=1, finalists=1)
-        scheduler = Scheduler(Plan("s", sweep, Library(data_root), Store(tmp_path / name)))
-        scheduler.load()
-        while job := scheduler.start(1, 1):
+        agenda = Agenda(Plan("s", sweep, Library(data_root), Store(tmp_path / name)))
+        agenda.load()
+        while job := agenda.start(1, 1):
             if all(
-                scheduler.report(job, report)
-                for report in job.run(scheduler.plan.library, scheduler.store, CPU)
+                agenda.report(job, report)
+                for report in job.run(agenda.plan.library, agenda.store, CPU)
             ):
-                scheduler.finish(job, None)
+                agenda.finish(job, None)
         seen = [
             (
                 e.settings,
@@ -103,9 +103,9 @@ def test_scrambling_the_target_changes_nothing_that_search_sees(root, tmp_path):
                 e.history,
                 [e.metrics.get(n) for n in ("val/accuracy", "val/auroc", "train/epoch")],
             )
-            for e in scheduler.record.entries
+            for e in agenda.record.entries
         ]
-        return seen, [entry.metrics.get("test/accuracy") for entry in scheduler.record.entries]
+        return seen, [entry.metrics.get("test/accuracy") for entry in agenda.record.entries]
 
     scrambled = shutil.copytree(root, tmp_path / "scrambled")
     write_colours(
@@ -127,7 +127,7 @@ def by_target(settings):
 
 def test_a_grid_has_a_column_per_domain_and_a_row_selected_per_target(library, store):
     space = {"lorot.weight": tune.grid_search([0.1, 0.5, 0.9])}
-    simulate(scheduler_for(library, store, space, SITES, seeds=2), by_target)
+    simulate(agenda_for(library, store, space, SITES, seeds=2), by_target)
     table = tabulate(Leaderboard.of(store.sweep()))
     assert table.header[-4:] == [f"domain/{d}/accuracy" for d in ("east", "north", "west")] + [
         "test/accuracy"
@@ -141,7 +141,7 @@ def test_a_grid_has_a_column_per_domain_and_a_row_selected_per_target(library, s
 
 def test_each_target_has_its_own_study(library, store):
     space = {"lorot.weight": tune.uniform(0, 1)}
-    scheduler = scheduler_for(
+    agenda = agenda_for(
         library,
         store,
         space,
@@ -151,12 +151,10 @@ def test_each_target_has_its_own_study(library, store):
         finalists=1,
         baseline={"train.tasks": "none"},
     )
-    simulate(scheduler, by_target)
-    chosen = {
-        entry.target: entry.settings["lorot.weight"] for entry in entries(scheduler, "finalist")
-    }
+    simulate(agenda, by_target)
+    chosen = {entry.target: entry.settings["lorot.weight"] for entry in entries(agenda, "finalist")}
     assert chosen == pytest.approx({"east": 0.1, "north": 0.5, "west": 0.9}, abs=0.06)
-    assert [row.role for row in Leaderboard.of(scheduler.record).rows[:4]] == [
+    assert [row.role for row in Leaderboard.of(agenda.record).rows[:4]] == [
         "selected",
         "baseline",
         "finalist",
@@ -170,7 +168,7 @@ def test_per_ranks_each_value_apart_beside_its_own_baseline(library, store):
         "lorot.weight": tune.grid_search([0.1, 0.3]),
     }
     simulate(
-        scheduler_for(
+        agenda_for(
             library,
             store,
             space,
@@ -198,12 +196,12 @@ CHAINS = {
 
 @pytest.mark.parametrize("slots", [1, 3, 64])
 def test_each_distinct_pretraining_is_trained_once(library, store, slots):
-    scheduler = scheduler_for(library, store, CHAINS, SITES | PRETRAINING, seeds=2)
-    jobs = simulate(scheduler, slots=slots)
+    agenda = agenda_for(library, store, CHAINS, SITES | PRETRAINING, seeds=2)
+    jobs = simulate(agenda, slots=slots)
     pretrainings = [job for job in jobs if job.stage < len(job.config.pretrain_tasks())]
     assert (len(pretrainings), len(jobs)) == (3, 3 + 4 * 3 * 2)
-    assert {entry.status for entry in scheduler.record.entries} == {"finished"}
-    other_sweep = scheduler_for(
+    assert {entry.status for entry in agenda.record.entries} == {"finished"}
+    other_sweep = agenda_for(
         library, store, CHAINS, SITES | PRETRAINING | {"train.lr": 0.5}, seeds=2
     )
     assert len(simulate(other_sweep, slots=slots)) == 4 * 3 * 2
@@ -215,15 +213,15 @@ def test_trials_fail_with_their_pretrainings_reason(library, store):
             raise Diverged("no clusters")
         return by_weight(settings)
 
-    scheduler = scheduler_for(library, store, CHAINS, SITES | PRETRAINING, seeds=1)
-    assert len(simulate(scheduler, scores)) == 2 + 2 * 3
-    assert [entry.error for entry in scheduler.record.entries] == ["no clusters"] * 6 + [""] * 6
+    agenda = agenda_for(library, store, CHAINS, SITES | PRETRAINING, seeds=1)
+    assert len(simulate(agenda, scores)) == 2 + 2 * 3
+    assert [entry.error for entry in agenda.record.entries] == ["no clusters"] * 6 + [""] * 6
 
 
 def test_targets_in_a_grid_are_folds_of_one_row(library, store):
     space = {"data.target": tune.grid_search(["east", "west"]), "lorot.weight": 0.1}
     simulate(
-        scheduler_for(library, store, space, SITES, seeds=1, baseline={"train.tasks": "none"}),
+        agenda_for(library, store, space, SITES, seeds=1, baseline={"train.tasks": "none"}),
         by_target,
     )
     assert [len(row.entries) for row in Leaderboard.of(store.sweep()).rows] == [2, 2, 2]
@@ -235,9 +233,9 @@ def test_a_baseline_is_tested_on_its_rows_images(library, store):
         {"data.domains": "north", **weights},
         {"data.domains": "west", "data.target_part": "test", **weights},
     ]
-    scheduler = scheduler_for(
+    agenda = agenda_for(
         library, store, grids, EAST, per="data.domains", seeds=1, baseline={"train.tasks": "none"}
     )
-    assert [len(trial.data.test) for trial in scheduler.waiting_trials()] == [30, 3, 30, 30, 3, 3]
+    assert [len(trial.data.test) for trial in agenda.waiting_trials()] == [30, 3, 30, 30, 3, 3]
     with pytest.raises(InputError, match="must have the same test images"):
-        scheduler_for(library, store, grids, EAST)
+        agenda_for(library, store, grids, EAST)

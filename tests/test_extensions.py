@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from raysweep import Objective, OodScore, Task
+from raysweep.classifier import Classifier
 from raysweep.cli.loading import load_sweep
 from raysweep.data.draws import Shard
 from raysweep.data.feed import Feed
@@ -17,11 +18,10 @@ from raysweep.errors import InputError
 from raysweep.evaluation.inference import Inference
 from raysweep.evaluation.metrics import auroc
 from raysweep.report.export import export
+from raysweep.restore import Restored
 from raysweep.training import order
 from raysweep.training.step import Step
-from raysweep.trial.classifier import Classifier
-from raysweep.trial.restore import Restored
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import (
     CPU,
     TOY,

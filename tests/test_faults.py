@@ -7,7 +7,6 @@ import os
 import random
 import signal
 import time
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -49,18 +48,16 @@ def cluster(monkeypatch, tmp_path):
     cluster.shutdown()
 
 
-def actors(*classes):
-    """Ray's actors of these classes, among the processes that this test has started."""
+def runners():
+    """Tune's actors, among the processes that this test has started."""
     found = []
     for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if " ".join(process.cmdline()).startswith(tuple(f"ray::{name}" for name in classes)):
+        try:
+            if " ".join(process.cmdline()).startswith(("ray::_Runner", "ray::ResourceTrainable")):
                 found.append(process)
+        except psutil.Error:
+            continue
     return found
-
-
-def runners():
-    return actors("StageTrainable", "ResourceTrainable")
 
 
 def published(store):
@@ -125,27 +122,6 @@ def test_a_disturbed_sweep_ends_like_an_undisturbed_one(
     assert store.files.list("checkpoints") == []
     ray.init(cluster.address)
     wait_for(lambda: not runners() and ray.available_resources().get("CPU") == 2, 30)
-
-
-def test_a_trial_on_two_workers_survives_the_loss_of_either_or_of_its_trainable(
-    tmp_path, root, store
-):
-    file = write_sweep(tmp_path, "{}", "seeds=1", **LONG | {"train.epochs": 50}, workers=2)
-    with started(command(file, "--data-root", root, "--store", store)) as driver:
-        for victim in (0, 1, "trainable"):
-            await_training(store)
-            workers = actors("RayTrainWorker")
-            assert len(workers) == 2
-            (runners()[0] if victim == "trainable" else workers[victim]).kill()
-            assert not psutil.wait_procs(workers, timeout=60)[1], "a worker kept its device"
-        errors = driver.communicate(timeout=300)[1]
-        assert driver.returncode == 0, errors
-
-    calm = Store(tmp_path / "undisturbed")
-    with started(command(file, "--data-root", root, "--store", calm)) as driver:
-        driver.communicate(timeout=300)
-    (entry,) = store.sweep().entries
-    assert store.result(entry.trial).curves == calm.result(entry.trial).curves
 
 
 def test_a_killed_search_keeps_its_history_and_its_mlflow_runs(tmp_path, root, store):

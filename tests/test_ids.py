@@ -15,7 +15,7 @@ import pytest
 from raysweep import recipes
 from raysweep.data.library import Library
 from raysweep.store import Store
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.standins import write_standins
 from tests.support import run
 

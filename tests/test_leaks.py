@@ -10,7 +10,7 @@ from PIL import Image
 
 from raysweep.data.library import Library
 from raysweep.errors import InputError
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import (
     cli_trial,
     json_of,

@@ -18,10 +18,10 @@ import raysweep
 from raysweep import Sweep
 from raysweep.data.library import Library
 from raysweep.errors import InputError, SweepFailed
-from raysweep.sweep import clock
-from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Scheduler
-from tests.simulation import by_weight, entries, scheduler_for, simulate
+from raysweep.search import clock
+from raysweep.search.agenda import Agenda
+from raysweep.search.plan import Plan
+from tests.simulation import agenda_for, by_weight, entries, simulate
 from tests.support import TOY, json_of, toy, write_photos, write_sweep
 
 SEARCH = {"lorot.weight": tune.uniform(0, 1)}
@@ -98,8 +98,8 @@ def test_a_sweep_file_cannot_start_a_sweep_while_it_is_loaded(cli, tmp_path):
     assert "__main__" in cli(file, code=2).err
 
 
-def weights_tried(scheduler):
-    return [entry.params["lorot.weight"] for entry in entries(scheduler, "search")]
+def weights_tried(agenda):
+    return [entry.params["lorot.weight"] for entry in entries(agenda, "search")]
 
 
 def test_a_seeded_sampler_gives_its_own_points_also_after_a_restart(library, store):
@@ -108,19 +108,16 @@ def test_a_seeded_sampler_gives_its_own_points_also_after_a_restart(library, sto
     for trials in (3, 6):
         sampler = optuna.samplers.RandomSampler(7)
         simulate(
-            scheduler := scheduler_for(
-                library, store, SEARCH, trials=trials, sampler=sampler, seeds=1
-            )
+            agenda := agenda_for(library, store, SEARCH, trials=trials, sampler=sampler, seeds=1)
         )
-    assert weights_tried(scheduler) == expected
+    assert weights_tried(agenda) == expected
 
 
 def test_a_grid_sampler_ends_with_its_grid(library, store):
     sampler = optuna.samplers.GridSampler({"lorot.weight": [0.1, 0.5, 0.9]})
-    simulate(scheduler := scheduler_for(library, store, SEARCH, sampler=sampler, seeds=1))
+    simulate(agenda := agenda_for(library, store, SEARCH, sampler=sampler, seeds=1))
     assert (
-        sorted(weights_tried(scheduler)) == [0.1, 0.5, 0.9]
-        and len(entries(scheduler, "finalist")) == 3
+        sorted(weights_tried(agenda)) == [0.1, 0.5, 0.9] and len(entries(agenda, "finalist")) == 3
     )
 
 
@@ -136,10 +133,9 @@ def test_a_pruner_sees_epochs_and_the_objective_alone(library, store, direction)
     goal = {"maximize": None, direction: "val/auroc"}
     options = {"pruner": Watching(1, n_warmup_steps=3), "sampler": optuna.samplers.RandomSampler(0)}
     simulate(
-        scheduler := scheduler_for(library, store, SEARCH, trials=10, seeds=1, **goal, **options),
-        slots=1,
+        agenda := agenda_for(library, store, SEARCH, trials=10, seeds=1, **goal, **options), slots=1
     )
-    scores = {own: by_weight(own.settings)["val/auroc"] for own in entries(scheduler, "search")}
+    scores = {own: by_weight(own.settings)["val/auroc"] for own in entries(agenda, "search")}
     pruned = [own for own in scores if own.status == "pruned"]
     assert pruned and all("after epoch 3 of 10" in own.error for own in pruned)
     assert {"maximize": max, "minimize": min}[direction](
@@ -167,18 +163,16 @@ def test_a_bad_time_limit_is_refused(cli, text):
 
 
 def run_against_the_clock(library, store, monkeypatch, space, limit, **changes):
-    """An epoch takes a second, and a trial ten. Returns the scheduler and the time used."""
+    """Each epoch takes a second, so each trial takes ten. Returns the agenda and the time used."""
     now = [0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
     config, baseline = toy({"train.epochs": 10, **changes}), {"train.tasks": "none"}
     sweep = Sweep(config, space, baseline=baseline, maximize="val/auroc", trials=1000)
-    scheduler = Scheduler(Plan("timed", sweep, library, store, clock=clock.Clock(limit, started=0)))
-    scheduler.watchers.append(
-        lambda entry, record, progress: now.append(now.pop() + bool(progress))
-    )
-    scheduler.load()
-    simulate(scheduler, slots=1)
-    return scheduler, now[0]
+    agenda = Agenda(Plan("timed", sweep, library, store, clock=clock.Clock(limit, started=0)))
+    agenda.watchers.append(lambda entry, record, progress: now.append(now.pop() + bool(progress)))
+    agenda.load()
+    simulate(agenda, slots=1)
+    return agenda, now[0]
 
 
 @pytest.mark.parametrize(("limit", "seeds"), [(400, {3}), (150, {2}), (40, {1})])
@@ -192,12 +186,10 @@ def test_a_search_ends_in_time_with_ranked_finalists(library, store, monkeypatch
 def test_a_grid_out_of_time_ranks_whole_seeds_and_goes_on_later(library, store, monkeypatch):
     grid = {"lorot.weight": tune.grid_search([0.1, 0.3])}
     sites = {"data.source": "sites", "data.target": "east,west"}
-    scheduler, _ = run_against_the_clock(library, store, monkeypatch, grid, 85, **sites)
-    assert (
-        len(scheduler.record.entries) == 6 and "left 11 trials undone" in scheduler.record.notes[-1]
-    )
-    scheduler, used = run_against_the_clock(library, store, monkeypatch, grid, 1000, **sites)
-    assert (scheduler.record.name, len(scheduler.record.entries), used) == ("timed", 18, 110)
+    agenda, _ = run_against_the_clock(library, store, monkeypatch, grid, 85, **sites)
+    assert len(agenda.record.entries) == 6 and "left 11 trials undone" in agenda.record.notes[-1]
+    agenda, used = run_against_the_clock(library, store, monkeypatch, grid, 1000, **sites)
+    assert (agenda.record.name, len(agenda.record.entries), used) == ("timed", 18, 110)
 
 
 def splits(source):

@@ -9,7 +9,7 @@ from raysweep.data.draws import Shard
 from raysweep.errors import InputError
 from raysweep.tasks.base import Batch
 from raysweep.tasks.lorot import LoRot, rotate_quadrants, rotate_squares
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import draws, toy
 from tests.test_training import first_step
 

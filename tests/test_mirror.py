@@ -12,7 +12,7 @@ from raysweep.store import Store
 from raysweep.tracking import connect
 from raysweep.tracking.catch_up import CatchUp
 from raysweep.tracking.mirror import Mirror, Snapshot
-from tests.simulation import scheduler_for, simulate
+from tests.simulation import agenda_for, simulate
 from tests.support import cli_trial, cut_short, mlflow_runs, raysweep, write_photos, write_sweep
 from tests.test_tracking import mirrored, record
 
@@ -38,7 +38,7 @@ def test_on_a_shared_server_a_store_touches_only_its_own_runs(
     library, store, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/server.db")
-    simulate(scheduler_for(library, store, GRID, seeds=1))
+    simulate(agenda_for(library, store, GRID, seeds=1))
     CatchUp(store).copy_changes()
     with Mirror(store, "simulated") as mirror:
         mirror.show(Snapshot("live", record("live", "running")))
@@ -52,9 +52,9 @@ def test_on_a_shared_server_a_store_touches_only_its_own_runs(
         Store(tmp_path / "other"),
         Store(shutil.copytree(store.local, tmp_path / "copy")),
     ):
-        simulate(scheduler := scheduler_for(library, other, GRID, {"train.lr": 0.5}, seeds=1))
+        simulate(agenda := agenda_for(library, other, GRID, {"train.lr": 0.5}, seeds=1))
         with Mirror(other, "simulated", sole_writer=True) as mirror:
-            mirror.show_board(scheduler.record, now=True)
+            mirror.show_board(agenda.record, now=True)
     assert first_stores_runs() == before
     assert len(connect(store).search_experiments(filter_string="name LIKE 'simulated%'")) == 3
 
@@ -62,7 +62,7 @@ def test_on_a_shared_server_a_store_touches_only_its_own_runs(
 def test_ranks_are_current_after_a_search_has_gone_on(library, store):
     for trials in (2, 12):
         space = {"lorot.weight": tune.uniform(0, 1)}
-        simulate(scheduler_for(library, store, space, trials=trials, finalists=2, seeds=1))
+        simulate(agenda_for(library, store, space, trials=trials, finalists=2, seeds=1))
         CatchUp(store).copy_changes()
     rows = (run.data.metrics for run in mlflow_runs(store, "simulated", summaries=True))
     assert sorted(row["rank"] for row in rows if "rank" in row) == [1, 2]

@@ -19,12 +19,12 @@ from raysweep.evaluation.scorer import Scorer
 from raysweep.evaluation.scores.logits import Kl
 from raysweep.objectives.ldam import Ldam
 from raysweep.objectives.sla import Sla
+from raysweep.restore import Restored
 from raysweep.tasks.base import Batch, Epoch, Features
 from raysweep.tasks.heads import Cosine
 from raysweep.tasks.rotation import Rotation
 from raysweep.tasks.supcon import SupCon
-from raysweep.trial.restore import Restored
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import CPU, PRETRAINING, draws, run, toy, weights
 from tests.test_training import first_step
 

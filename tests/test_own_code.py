@@ -8,7 +8,7 @@ import pytest
 from raysweep import Task
 from raysweep.cli.loading import bundled_sweeps, load_sweep
 from raysweep.errors import InputError
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import TOY, options, raysweep, run
 
 HELPERS = """

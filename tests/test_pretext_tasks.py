@@ -16,7 +16,7 @@ from raysweep.tasks.base import Epoch, Features, Site
 from raysweep.tasks.heads import PretextHead
 from raysweep.tasks.rotation import four_turns
 from raysweep.training.stage import probe
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import CPU, pretrained, run, toy
 
 

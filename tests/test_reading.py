@@ -13,7 +13,7 @@ import pytest
 from raysweep.data.cache import cached_datasets, delete_cached
 from raysweep.data.library import Library
 from raysweep.errors import InputError
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.files import (
     PETS,
     counts,

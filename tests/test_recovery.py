@@ -13,14 +13,14 @@ from ray import tune
 
 from raysweep.cli.clean import clean_store
 from raysweep.errors import InputError, StoreError, WorkerLost
+from raysweep.files import Folder
 from raysweep.leaderboard import Leaderboard, retention
+from raysweep.search.job import Failure
 from raysweep.store import Store
 from raysweep.training import checkpoint
 from raysweep.training.step import Step
-from raysweep.trial.job import Failure
-from raysweep.trial.trial import Trial
-from raysweep.utils.files import Folder
-from tests.simulation import by_weight, entries, scheduler_for, simulate
+from raysweep.trial import Trial
+from tests.simulation import agenda_for, by_weight, entries, simulate
 from tests.support import CPU, pretrained, run, toy, weights
 
 OFTEN = {"train.checkpoint_seconds": 0, "train.epochs": 4, "pretrain.epochs": 4}
@@ -99,9 +99,9 @@ def test_a_lost_job_is_tried_again_unless_it_keeps_dying(library, store):
             raise WorkerLost("out of memory")
         return by_weight(settings)
 
-    scheduler = scheduler_for(library, store, GRID, seeds=1)
-    assert len(simulate(scheduler, scores)) == 3 + 4 + 1
-    assert [(e.status, e.error) for e in scheduler.record.entries] == [
+    agenda = agenda_for(library, store, GRID, seeds=1)
+    assert len(simulate(agenda, scores)) == 3 + 4 + 1
+    assert [(e.status, e.error) for e in agenda.record.entries] == [
         ("finished", ""),
         ("failed", "out of memory"),
         ("finished", ""),
@@ -121,10 +121,10 @@ def test_a_disk_that_fills_at_any_moment_leaves_the_sweep_resumable(
 
     with monkeypatch.context() as full:
         full.setattr(Folder, "write", write_until_full)
-        simulate(stopped := scheduler_for(library, store, space, trials=5, seeds=1))
+        simulate(stopped := agenda_for(library, store, space, trials=5, seeds=1))
     assert "No space left on device" in stopped.fatal_error
     done = {file.name.removesuffix(".json") for file in store.files.list("trials")}
-    started = simulate(resumed := scheduler_for(library, store, space, trials=5, seeds=1))
+    started = simulate(resumed := agenda_for(library, store, space, trials=5, seeds=1))
     assert len(entries(resumed, "search")) == 5 and len(entries(resumed, "finalist")) == 3
     assert not done & {job.trial for job in started}
 
@@ -143,8 +143,7 @@ def test_a_kill_at_any_change_to_the_store_leaves_no_litter_after_resuming(
             return by_weight(settings)
 
         simulate(
-            scheduler_for(library, store, {"lorot.weight": tune.grid_search([0.1])}, seeds=1),
-            scores,
+            agenda_for(library, store, {"lorot.weight": tune.grid_search([0.1])}, seeds=1), scores
         )
         return sorted(file.name for file in store.files.list(""))
 
@@ -182,8 +181,8 @@ def test_a_write_that_is_overtaken_gives_way(tmp_path, monkeypatch, later):
 
 def test_a_new_test_set_keeps_the_searchs_history(library, store):
     space = {"lorot.weight": tune.uniform(0, 1)}
-    simulate(first := scheduler_for(library, store, space, {"data.ood": "none"}, trials=8))
-    simulate(second := scheduler_for(library, store, space, trials=8))
+    simulate(first := agenda_for(library, store, space, {"data.ood": "none"}, trials=8))
+    simulate(second := agenda_for(library, store, space, trials=8))
     assert [(e.stages, e.status) for e in second.record.entries] == [
         (e.stages, e.status) for e in first.record.entries
     ]
@@ -197,20 +196,20 @@ def best_stages(store, count):
 
 
 def test_only_the_top_three_of_thirty_keep_their_weights(library, store):
-    simulate(scheduler_for(library, store, THIRTY, seeds=1, keep=3))
+    simulate(agenda_for(library, store, THIRTY, seeds=1, keep=3))
     assert set(store.weight_sizes()) == best_stages(store, 3)
     assert all(store.weights(stage) == b"weights" for stage in best_stages(store, 3))
-    assert simulate(scheduler_for(library, store, THIRTY, seeds=1, keep=3)) == []
+    assert simulate(agenda_for(library, store, THIRTY, seeds=1, keep=3)) == []
 
 
 def test_by_default_the_worst_weights_go_as_soon_as_a_sweep_exceeds_its_share(
     library, store, monkeypatch
 ):
     monkeypatch.setattr(retention, "BYTES_PER_SWEEP", 10 * len(b"weights"))
-    monkeypatch.setattr("raysweep.sweep.scheduler.SECONDS_BETWEEN_TIDYING", 0)
+    monkeypatch.setattr("raysweep.search.agenda.SECONDS_BETWEEN_TIDYING", 0)
     held = []
     simulate(
-        scheduler_for(library, store, THIRTY, seeds=1),
+        agenda_for(library, store, THIRTY, seeds=1),
         lambda settings: held.append(len(store.weight_sizes())) or by_weight(settings),
         slots=1,
     )
@@ -220,7 +219,7 @@ def test_by_default_the_worst_weights_go_as_soon_as_a_sweep_exceeds_its_share(
 def test_clean_says_what_it_frees_and_spares_what_is_needed(library, store, capsys):
     pretraining = {"pretrain.tasks": "rotation", "pretrain.source": "others"}
     simulate(
-        scheduler := scheduler_for(
+        agenda := agenda_for(
             library, store, THIRTY, pretraining, seeds=1, baseline={"train.tasks": "none"}
         )
     )
@@ -241,18 +240,16 @@ def test_clean_says_what_it_frees_and_spares_what_is_needed(library, store, caps
         len(store.weight_sizes()) == 3 + 1 + 1 + 1
     )  # the best, baseline, pretraining and the other's
     assert [file.name for file in store.files.list("checkpoints")] == ["new.0"]
-    assert all(store.result(entry.trial) for entry in scheduler.record.entries)
+    assert all(store.result(entry.trial) for entry in agenda.record.entries)
 
 
 def test_clean_frees_an_old_checkpoint_only_if_no_sweep_will_resume_from_it(library, store):
-    simulate(scheduler := scheduler_for(library, store, GRID, seeds=1))
-    for entry, status in zip(
-        scheduler.record.entries, ["pruned", "diverged", "killed"], strict=True
-    ):
+    simulate(agenda := agenda_for(library, store, GRID, seeds=1))
+    for entry, status in zip(agenda.record.entries, ["pruned", "diverged", "killed"], strict=True):
         entry.status, stage = status, entry.stages[-1]
         store.save_checkpoint(stage, 0, b"x")
         os.utime(store.local / f"checkpoints/{stage}.0", (time.time() - 2 * 86400,) * 2)
-    store.save_sweep(scheduler.record)
+    store.save_sweep(agenda.record)
     clean_store(store, [], cache=False, dry_run=False, yes=True)
     assert [file.name for file in store.files.list("checkpoints")] == [f"{stage}.0"]
 
@@ -271,5 +268,5 @@ def test_a_checkpoint_under_another_validation_set_is_not_resumed(library, store
 def test_pretrainings_keep_their_weights(library, store):
     only = {"train.objective": "none", "pretrain.tasks": "deepcluster", "pretrain.source": "others"}
     rates = {"pretrain.lr": tune.grid_search([0.1, 0.2, 0.3])}
-    simulate(scheduler_for(library, store, rates, only, maximize=None, seeds=1, keep=1))
+    simulate(agenda_for(library, store, rates, only, maximize=None, seeds=1, keep=1))
     assert len(store.weight_sizes()) == 3

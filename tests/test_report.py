@@ -20,9 +20,9 @@ from raysweep.leaderboard import Leaderboard
 from raysweep.models import BACKBONES
 from raysweep.models.network import Network
 from raysweep.report.model_plots import grad_cam
+from raysweep.search.agenda import Agenda
+from raysweep.search.plan import Plan
 from raysweep.store import Store
-from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Scheduler
 from raysweep.tracking import connect, tracking_uri
 from raysweep.tracking.catch_up import CatchUp
 from tests.support import CPU, encode, exported, mlflow_runs, raysweep, run, toy
@@ -51,13 +51,13 @@ def write_photos(root, rng):
 
 
 def train_all(sweep, library, store):
-    scheduler = Scheduler(Plan(NAME, sweep, library, store, command="raysweep odd"))
-    scheduler.load()
+    agenda = Agenda(Plan(NAME, sweep, library, store, command="raysweep odd"))
+    agenda.load()
     epochs = 0
-    while job := scheduler.start(1, 1):
-        epochs += sum(scheduler.report(job, r) for r in job.run(library, store, CPU) if r.metrics)
-        scheduler.finish(job, None)
-    scheduler.close()
+    while job := agenda.start(1, 1):
+        epochs += sum(agenda.report(job, r) for r in job.run(library, store, CPU) if r.metrics)
+        agenda.finish(job, None)
+    agenda.close()
     return epochs
 
 

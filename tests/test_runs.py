@@ -9,8 +9,8 @@ from ray import tune
 
 from raysweep.evaluation.scores.distances import Mahalanobis
 from raysweep.leaderboard import Leaderboard, retention
-from raysweep.trial.trial import Trial
-from tests.simulation import by_weight, scheduler_for, simulate
+from raysweep.trial import Trial
+from tests.simulation import agenda_for, by_weight, simulate
 from tests.support import (
     CPU,
     PRETRAINING,
@@ -85,10 +85,10 @@ def test_list_shows_named_runs_and_single_trials(cli, tmp_path):
 
 def test_nothing_is_deleted_from_a_row_with_seeds_still_to_run(library, store, monkeypatch):
     space = {"lorot.weight": tune.grid_search([0.3, 0.31, 0.32, 0.33, 0.8, 0.9, 0.7, 0.6])}
-    simulate(scheduler_for(library, store, space, seeds=1))
+    simulate(agenda_for(library, store, space, seeds=1))
     first_seeds = set(store.weight_sizes())
     monkeypatch.setattr(retention, "BYTES_PER_SWEEP", len(b"weights"))
-    simulate(scheduler_for(library, store, space, seeds=2), slots=1, stop_after=3)
+    simulate(agenda_for(library, store, space, seeds=2), slots=1, stop_after=3)
     assert first_seeds <= set(store.weight_sizes())
 
 
@@ -98,17 +98,15 @@ def test_search_trials_go_before_ranked_rows_and_every_fold_keeps_its_best(
     monkeypatch.setattr(retention, "BYTES_PER_SWEEP", 3 * 4 * len(b"weights"))
     sites = {"data.source": "sites", "data.target": "each"}
     space = {"lorot.weight": tune.uniform(0, 1)}
-    simulate(scheduler_for(library, store, space, sites, trials=5, finalists=4, seeds=1))
+    simulate(agenda_for(library, store, space, sites, trials=5, finalists=4, seeds=1))
     ranked = [row for row in Leaderboard.of(store.sweep()).rows if row.rank]
     assert set(store.weight_sizes()) == {row.entries[0].stages[-1] for row in ranked}
 
 
 def test_a_sweep_that_names_no_winner_keeps_a_model_of_each_row(library, store):
     space = {"lorot.weight": tune.grid_search([0.1, 0.2, 0.3, 0.4, 0.5])}
-    simulate(scheduler := scheduler_for(library, store, space, maximize=None, seeds=2, keep=1))
-    assert set(store.weight_sizes()) == {
-        e.stages[-1] for e in scheduler.record.entries if not e.seed
-    }
+    simulate(agenda := agenda_for(library, store, space, maximize=None, seeds=2, keep=1))
+    assert set(store.weight_sizes()) == {e.stages[-1] for e in agenda.record.entries if not e.seed}
 
 
 @pytest.mark.slow
@@ -168,8 +166,8 @@ def test_a_failure_in_evaluation_fails_only_that_trial(cli, store, tmp_path, mon
 
 
 def test_a_narrower_search_reuses_the_suggestions_that_still_fit(library, store):
-    simulate(wide := scheduler_for(library, store, {"lorot.weight": tune.uniform(0, 1)}, trials=8))
-    narrow = scheduler_for(library, store, {"lorot.weight": tune.uniform(0, 0.5)}, trials=8)
+    simulate(wide := agenda_for(library, store, {"lorot.weight": tune.uniform(0, 1)}, trials=8))
+    narrow = agenda_for(library, store, {"lorot.weight": tune.uniform(0, 0.5)}, trials=8)
     started = {job.trial for job in simulate(narrow, by_weight)}
     fitting = {e.trial for e in wide.record.entries if e.params.get("lorot.weight", 1) <= 0.5}
     assert fitting and fitting <= {e.trial for e in narrow.record.entries} - started
@@ -178,8 +176,8 @@ def test_a_narrower_search_reuses_the_suggestions_that_still_fit(library, store)
 
 def test_fewer_finalists_make_another_run(library, store):
     space = {"lorot.weight": tune.uniform(0, 1)}
-    simulate(scheduler_for(library, store, space, trials=4))
-    assert not simulate(scheduler_for(library, store, space, trials=4, finalists=1))
+    simulate(agenda_for(library, store, space, trials=4))
+    assert not simulate(agenda_for(library, store, space, trials=4, finalists=1))
     assert sorted(store.sweep_names()) == ["simulated", "simulated@2"]
 
 

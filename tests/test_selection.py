@@ -11,8 +11,8 @@ from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.table import tabulate
 from raysweep.leaderboard.verdict import verdicts
 from raysweep.models import ModelSettings
-from raysweep.sweep.space import interpret
-from tests.simulation import entries, scheduler_for, simulate
+from raysweep.search.space import interpret
+from tests.simulation import agenda_for, entries, simulate
 from tests.test_verdict import papers
 
 WEIGHTS = {"lorot.weight": tune.uniform(0, 1)}
@@ -41,30 +41,30 @@ def kept_early(settings):
 )
 def test_pruning_spares_the_trials_that_will_rank_first(library, store, scores, keep):
     base = {"train.keep": keep, "train.lr_drops": "none"}
-    simulate(scheduler := scheduler_for(library, store, WEIGHTS, base, trials=10), scores, slots=1)
+    simulate(agenda := agenda_for(library, store, WEIGHTS, base, trials=10), scores, slots=1)
     best_so_far, pruned = 0, 0
-    for entry in entries(scheduler, "search"):
+    for entry in entries(agenda, "search"):
         if (weight := entry.params["lorot.weight"]) > best_so_far:
             assert entry.status == "finished"
         best_so_far, pruned = max(best_so_far, weight), pruned + (entry.status == "pruned")
     assert (
         pruned
-        and max(e.params["lorot.weight"] for e in entries(scheduler, "search")[:4]) < best_so_far
+        and max(e.params["lorot.weight"] for e in entries(agenda, "search")[:4]) < best_so_far
     )
 
 
 def test_a_pruned_trial_says_when_and_why(library, store):
-    simulate(scheduler := scheduler_for(library, store, WEIGHTS, trials=10), peaks_early)
-    entry = next(entry for entry in scheduler.record.entries if entry.status == "pruned")
+    simulate(agenda := agenda_for(library, store, WEIGHTS, trials=10), peaks_early)
+    entry = next(entry for entry in agenda.record.entries if entry.status == "pruned")
     reason = f"after epoch 6 of 10, val/auroc {80 + entry.params['lorot.weight']:.4g} was not in"
     assert any(reason in note for note in tabulate(Leaderboard.of(store.sweep())).notes)
 
 
 def test_under_a_new_rule_only_trials_that_it_would_spare_run_again(library, store):
-    simulate(first := scheduler_for(library, store, WEIGHTS, trials=12), peaks_early, slots=1)
+    simulate(first := agenda_for(library, store, WEIGHTS, trials=12), peaks_early, slots=1)
     assert "pruned" in {entry.status for entry in first.record.entries}
     assert not simulate(
-        scheduler_for(library, store, WEIGHTS, trials=12, prune_after=0.3), peaks_early
+        agenda_for(library, store, WEIGHTS, trials=12, prune_after=0.3), peaks_early
     )
 
 
@@ -80,14 +80,14 @@ def test_the_baseline_is_the_best_of_the_rows_that_match_it(library, store, base
         "train.tasks": tune.grid_search(["none", "lorot"]),
         "train.lr": tune.grid_search([0.001, 0.01]),
     }
-    simulate(scheduler_for(library, store, space, base, baseline={"train.tasks": "none"}), tuned)
+    simulate(agenda_for(library, store, space, base, baseline={"train.tasks": "none"}), tuned)
     _, gain, _, fairness = verdicts(Leaderboard.of(store.sweep()))
     assert "+1.0" in gain and "the best of the 2 rows that match it" in fairness
 
 
 def test_a_row_that_only_tunes_the_baseline_is_never_its_rival(library, store):
     space = [{"train.tasks": "none", "train.lr": 0.01}, {"train.tasks": "lorot"}]
-    simulate(scheduler_for(library, store, space, baseline={"train.tasks": "none"}), tuned)
+    simulate(agenda_for(library, store, space, baseline={"train.tasks": "none"}), tuned)
     title, gain, *_ = verdicts(Leaderboard.of(store.sweep()))
     assert "train.tasks=lorot against" in title and "-9.0" in gain
 

@@ -11,7 +11,7 @@ import torch
 from raysweep import recipes
 from raysweep.errors import InputError
 from raysweep.models import BACKBONES
-from raysweep.trial.trial import Trial
+from raysweep.trial import Trial
 from tests.support import CPU, pretrained, run, toy, weights
 
 

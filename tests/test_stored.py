@@ -10,9 +10,9 @@ from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.formats import as_json
 from raysweep.models import ModelSettings
 from raysweep.models.weights import parse
+from raysweep.restore import stored_config
 from raysweep.store import FORMAT, Store
 from raysweep.training.checkpoint import _parse
-from raysweep.trial.restore import stored_config
 from tests.standins import write_standins
 from tests.support import exported, json_of, options
 

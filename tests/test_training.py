@@ -14,10 +14,10 @@ from raysweep.errors import Diverged
 from raysweep.models import BACKBONES
 from raysweep.tasks.base import Batch
 from raysweep.training import order
-from raysweep.training.hardware import patch_cpu_bf16
+from raysweep.training.hardware import mend_cpu_bf16
 from raysweep.training.step import Step
-from raysweep.trial.trial import Trial
-from raysweep.utils.distributed import World
+from raysweep.trial import Trial
+from raysweep.world import World
 from tests.support import CPU, PRETRAINING, encode, run, toy, weights, write_parquet
 
 EVERY_TASK = [
@@ -265,7 +265,7 @@ def test_bf16_gradients_are_right_on_a_map_one_pixel_wide(height):
     layer = torch.nn.Conv2d(64, 64, 3, 2, 1).to(memory_format=torch.channels_last)
     maps = torch.randn(4, 64, height, 1).to(memory_format=torch.channels_last)
     expected = torch.autograd.grad(layer(maps).sum(), layer.weight)
-    patch_cpu_bf16(layer)
+    mend_cpu_bf16(layer)
     for _ in range(5):
         with torch.autocast("cpu", torch.bfloat16):
             actual = torch.autograd.grad(layer(maps).sum(), layer.weight)

@@ -14,9 +14,9 @@ from raysweep.leaderboard.published import _file, published
 from raysweep.leaderboard.selection import fronts
 from raysweep.leaderboard.table import tabulate
 from raysweep.leaderboard.verdict import Gain, verdicts
+from raysweep.search.space import interpret
 from raysweep.store.records import Entry, SweepRecord
-from raysweep.sweep.space import interpret
-from tests.simulation import scheduler_for, simulate
+from tests.simulation import agenda_for, simulate
 
 
 def board(val, test):
@@ -156,12 +156,12 @@ def test_the_published_tables_name_real_settings_and_their_means_add_up():
 
 def test_sweeps_are_ranked_together_only_if_data_and_protocol_agree(library, store):
     def record(name, weights, base=None):
-        scheduler = scheduler_for(
+        agenda = agenda_for(
             library, store, {"lorot.weight": tune.grid_search(weights)}, base, seeds=1
         )
-        simulate(scheduler)
-        scheduler.record.name = name
-        return scheduler.record
+        simulate(agenda)
+        agenda.record.name = name
+        return agenda.record
 
     first, second = record("a", [0.1, 0.2]), record("b", [0.3], {"train.lr": 0.5})
     table = tabulate(Leaderboard.of(merged([first, second])))

@@ -16,9 +16,9 @@ import torchvision
 from torch import nn
 
 from raysweep.errors import InputError
+from raysweep.hashing import digest
 from raysweep.models import BACKBONES, libraries, weights
 from raysweep.models.backbone import Backbone
-from raysweep.utils.hashing import digest
 
 
 def net(depth=2):

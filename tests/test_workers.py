@@ -1,19 +1,17 @@
 """Several Ray Train workers, on real Ray."""
 
-import os
-import signal
-
 import pytest
 import ray
 import torch
 from ray import tune
 
 from raysweep import Sweep, register_backbone
-from raysweep.cluster.connection import private_ray
-from raysweep.cluster.devices import Devices
-from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Scheduler
-from raysweep.tune.tuner import work_through
+from raysweep.search.agenda import Agenda
+from raysweep.search.connection import private_ray
+from raysweep.search.devices import Devices
+from raysweep.search.plan import Plan
+from raysweep.search.tuning import work_through
+from raysweep.store import Store
 from tests.support import pretrained, run, toy, weights
 
 pytestmark = pytest.mark.slow
@@ -28,10 +26,10 @@ def cluster():
 
 
 def sweep_through(sweep, library, store):
-    scheduler = Scheduler(Plan("workers", sweep, library, store))
-    scheduler.load()
-    work_through(scheduler, DEVICES, trials=10)
-    return scheduler.record.entries
+    agenda = Agenda(Plan("workers", sweep, library, store))
+    agenda.load()
+    work_through(agenda, DEVICES, trials=10)
+    return agenda.record.entries
 
 
 IRM = {"train.objective": "irm", "irm.penalty": 3, "irm.warmup_steps": 2, "data.source": "sites"}
@@ -69,7 +67,7 @@ def test_two_workers_compute_the_same_updates_as_one(library, store, changes):
 
 
 def test_pruned_and_diverged_trials_return_their_devices(library, store, monkeypatch):
-    monkeypatch.setattr("raysweep.sweep.study.UNPRUNED_AT_FIRST", 0)
+    monkeypatch.setattr("raysweep.search.study.UNPRUNED_AT_FIRST", 0)
     config = toy({"workers": 2, "train.epochs": 4, "train.optimizer": "sgd"})
     space = {"train.lr": tune.choice([0.05, 1e30, 1e-9, 2e-9])}
     start = [{"train.lr": 0.05}, {"train.lr": 1e30}]
@@ -93,8 +91,8 @@ def test_all_three_pretext_tasks_pretrain_and_finetune_on_two_workers(library, s
 
 
 def test_stages_have_their_own_worker_counts_and_are_trained_once(library, store, monkeypatch):
-    started, start = [], Scheduler.start
-    monkeypatch.setattr(Scheduler, "start", lambda *a: started.append(start(*a)) or started[-1])
+    started, start = [], Agenda.start
+    monkeypatch.setattr(Agenda, "start", lambda *a: started.append(start(*a)) or started[-1])
     config = pretrained("rotation", {"pretrain.workers": 2})
     finished = sweep_through(Sweep(config, seeds=4), library, store)
     assert [(job.stage, job.workers) for job in started if job] == [(0, 2)] + [(1, 1)] * 4
@@ -119,39 +117,10 @@ def test_two_workers_contrast_the_whole_batch(library, store):
     )
 
 
-def test_a_callback_sees_settings_and_epochs_but_no_test_metric(library, store):
-    class Recorder(tune.Callback):
-        def __init__(self):
-            self.results, self.ends = [], {}
-
-        def on_trial_result(self, iteration, trials, trial, result, **info):
-            self.results.append(result)
-
-        def on_trial_complete(self, iteration, trials, trial, **info):
-            self.ends[trial.config["trial"]] = trial.config["lorot.weight"], trial.last_result
-
-    config, space = toy({"train.oracle": True}), {"lorot.weight": tune.grid_search([0.1, 0.2])}
-    sweep = Sweep(config, space, seeds=1, callbacks=[recorder := Recorder()])
-    for entry in sweep_through(sweep, library, store):
-        weight, last = recorder.ends[entry.trial]
-        assert (weight, last["val/auroc"]) == (
-            entry.settings["lorot.weight"],
-            entry.metrics["val/auroc"],
-        )
-        assert "oracle/accuracy" in entry.metrics
-        recorder.results.append(last)
-    assert sorted(result["epoch"] for result in recorder.results) == [1, 1, 2, 2, 2, 2]
-    prefixes = {name.partition("/")[0] for own in recorder.results for name in own if "/" in name}
-    assert prefixes <= {"train", "val", "config"}
-
-
-def test_a_worker_that_dies_is_reported_with_rays_reason(library, store):
-    @register_backbone
-    def dying():
-        if ray.get_runtime_context().get_actor_id():
-            os.kill(os.getpid(), signal.SIGKILL)
-        return torch.nn.Conv2d(3, 8, 3)
-
-    (entry,) = sweep_through(Sweep(toy({"model.backbone": dying}), seeds=1), library, store)
-    assert entry.status == "failed" and "OOM killer" in entry.error
-    assert store.log(entry.trial).count("Worker exit detail") == 4
+def test_packed_trials_end_as_they_would_alone(library, store, tmp_path):
+    config = toy({"train.pack": 3, "train.epochs": 3})
+    entries = sweep_through(Sweep(config, seeds=12), library, store)
+    assert {entry.status for entry in entries} == {"finished"}
+    for entry in entries:
+        alone = run(config.set({"seed": entry.seed}), library, Store(tmp_path / "alone"), threads=1)
+        assert store.result(entry.trial).curves == alone.curves

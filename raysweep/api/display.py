@@ -4,20 +4,20 @@ from contextlib import ExitStack
 
 from rich.progress import TaskID
 
-from raysweep.cluster.devices import Devices
+from raysweep.console import progress_bars, stderr
 from raysweep.leaderboard import run_name
+from raysweep.search.agenda import Agenda
+from raysweep.search.devices import Devices
+from raysweep.search.forecast import Forecast
+from raysweep.search.space import Search
 from raysweep.store.records import Entry, TrialRecord
-from raysweep.sweep.forecast import Forecast
-from raysweep.sweep.scheduler import Scheduler
-from raysweep.sweep.space import Search
 from raysweep.training.loop import Progress
-from raysweep.utils.console import progress_bars, stderr
 
 DAY = 24 * 3600
 
 
-def print_plan(scheduler: Scheduler, forecast: Forecast, devices: Devices) -> None:
-    plan, sweep = scheduler.plan, scheduler.plan.sweep
+def print_plan(agenda: Agenda, forecast: Forecast, devices: Devices) -> None:
+    plan, sweep = agenda.plan, agenda.plan.sweep
     example = plan.examples[0] if plan.examples else plan.fixed[-1][1]
     sizes = ", ".join(f"{name} {len(images):,}" for name, images in example.data.sets().items())
     seeds = f"seed{'s' * (sweep.seeds > 1)} {', '.join(map(str, plan.seeds))}"
@@ -29,12 +29,10 @@ def print_plan(scheduler: Scheduler, forecast: Forecast, devices: Devices) -> No
     else:
         method = f"every cell of the grid, on {seeds}"
     done = forecast.trials - forecast.left
-    workers = max(forecast.workers, default=1)
-    pack = devices.pack(plan.base.train.pack, forecast.left) if workers == 1 else 1
-    slots = devices.slots(workers, forecast.left, pack)
+    slots = devices.slots(max(forecast.workers, default=1), forecast.left)
     config, last = example.config, example.stages[-1]
     start = "pretrained weights" if example.stages[0].start else "scratch"
-    name = scheduler.record.name
+    name = agenda.record.name
     lines = {
         "Run": f"{name}. Earlier runs of {plan.name} stay in `raysweep list`"
         if name != plan.name
@@ -43,7 +41,7 @@ def print_plan(scheduler: Scheduler, forecast: Forecast, devices: Devices) -> No
         "Read from": f"\n{'':13}".join(example.data.how_read()),
         "Network": f"{config.model.backbone} from {start}, {last.schedule.epochs} epochs",
         "Method": method + (", beside a baseline" if sweep.baseline is not None else ""),
-        "Targets": ", ".join(dict.fromkeys(entry.target for entry in scheduler.record.entries)),
+        "Targets": ", ".join(dict.fromkeys(entry.target for entry in agenda.record.entries)),
         "Selects on": ", ".join(sweep.objectives),
         "Trainings": f"{forecast.trainings} to run ({done} of {forecast.trials} trials are done)",
         "Devices": f"{devices}, {slots} at a time",
@@ -54,7 +52,7 @@ def print_plan(scheduler: Scheduler, forecast: Forecast, devices: Devices) -> No
     for title, text in lines.items():
         if text:
             stderr.print(f"  {title:<11}{text}")
-    for note in scheduler.record.notes:
+    for note in agenda.record.notes:
         stderr.print(f"  {'Note':<11}{note}")
     if seconds > DAY:
         stderr.print(
@@ -79,14 +77,12 @@ def _duration(seconds: float) -> str:
 class SweepDisplay(ExitStack):
     """A bar for the sweep and for each running trial, and a line for each that ends."""
 
-    def __init__(self, scheduler: Scheduler, trials: int) -> None:
+    def __init__(self, agenda: Agenda, trials: int) -> None:
         super().__init__()
-        self._objectives, self._trials = scheduler.record.objectives, trials
-        self._ended = sum(entry.status != "waiting" for entry in scheduler.record.entries)
+        self._objectives, self._trials = agenda.record.objectives, trials
+        self._ended = sum(entry.status != "waiting" for entry in agenda.record.entries)
         self._bars = self.enter_context(progress_bars())
-        self._overall = self._bars.add_task(
-            scheduler.record.name, total=trials, completed=self._ended
-        )
+        self._overall = self._bars.add_task(agenda.record.name, total=trials, completed=self._ended)
         self._running: dict[str, TaskID] = {}
 
     def show(self, entry: Entry, record: TrialRecord, progress: Progress | None) -> None:

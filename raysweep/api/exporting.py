@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from raysweep.console import stderr
 from raysweep.errors import InputError, redact
 from raysweep.store import Store
-from raysweep.utils.console import stderr
 
 if TYPE_CHECKING:
-    from raysweep.trial.classifier import Classifier
+    from raysweep.classifier import Classifier
 
 
 def export_model(model: "Classifier", store: Store, folder: Path, run: str | None = None) -> None:

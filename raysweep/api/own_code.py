@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from raysweep.config import Config
 from raysweep.errors import InputError
+from raysweep.fingerprint import forget_fingerprints
 from raysweep.tasks import LossTerm
 from raysweep.training.stage import probe
-from raysweep.usercode.fingerprint import forget_fingerprints
-from raysweep.usercode.modules import is_loading_sweep_file, main_script
+from raysweep.usercode import is_loading_sweep_file, main_script
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from raysweep.classifier import Classifier
 from raysweep.data.in_memory import encoded
 from raysweep.errors import InputError
 from raysweep.report.export import Exported, description
 from raysweep.report.predict import Predictor, image_files
-from raysweep.trial.classifier import Classifier
 
 
 def predictions(model: Classifier, images: Any) -> pd.DataFrame:

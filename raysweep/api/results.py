@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     import optuna
     import pandas as pd
 
-    from raysweep.trial.classifier import Classifier
-    from raysweep.trial.restore import Outputs
+    from raysweep.classifier import Classifier
+    from raysweep.restore import Outputs
 
 Location = str | Path | None
 
@@ -55,7 +55,7 @@ class TrialResult:
 
     def outputs(self, images: str = "test") -> "Outputs":
         """Each image's logits, features and OOD scores, for a set such as `val` or `ood/svhn`."""
-        from raysweep.trial.restore import Restored
+        from raysweep.restore import Restored
 
         return Restored.of(self.id, self._store, self._data_root).outputs(images)
 
@@ -74,7 +74,7 @@ class TrialResult:
 
     @cached_property
     def _classifier(self) -> "Classifier":
-        from raysweep.trial.classifier import Classifier
+        from raysweep.classifier import Classifier
 
         return Classifier.of(self._record, self._store, self._data_root, None)
 
@@ -119,7 +119,7 @@ class SweepResult:
     @cached_property
     def studies(self) -> "dict[str, optuna.Study]":
         """A search's Optuna studies, by held-out domain. Without one, the key is empty."""
-        from raysweep.sweep.stored_studies import studies_of
+        from raysweep.search.stored_studies import studies_of
 
         return studies_of(self._record, self._store)
 

@@ -6,17 +6,17 @@ from contextlib import ExitStack, suppress
 from raysweep.api.own_code import with_current_code
 from raysweep.api.results import Location, TrialResult
 from raysweep.config import Config
+from raysweep.console import progress_bars, stderr
 from raysweep.data.library import Library
 from raysweep.errors import MissingWeights, StoreError
+from raysweep.restore import evaluated_weights
+from raysweep.search.job import Attempt, Failure, Job
 from raysweep.store import Store
 from raysweep.store.records import TrialRecord
 from raysweep.tracking.mirror import Mirror, Snapshot, single_experiment
 from raysweep.training.loop import Progress
-from raysweep.trial.job import Attempt, Failure, Job
-from raysweep.trial.restore import evaluated_weights
-from raysweep.trial.trial import Trial
-from raysweep.utils.console import progress_bars, stderr
-from raysweep.utils.distributed import World
+from raysweep.trial import Trial
+from raysweep.world import World
 
 TRIES_PER_STAGE = 4
 
@@ -96,10 +96,10 @@ def _reports(
     if job.workers == 1 and not address:
         yield from job.run(library, store, World())
         return
-    from raysweep.cluster.connection import private_ray, send_users_code
-    from raysweep.cluster.devices import Devices
-    from raysweep.cluster.nodes import check_machines, joined_cluster
-    from raysweep.tune.workers import run_on_workers
+    from raysweep.search.connection import private_ray, send_users_code
+    from raysweep.search.devices import Devices
+    from raysweep.search.nodes import check_machines, joined_cluster
+    from raysweep.search.workers import run_on_workers
 
     with ExitStack() as stack:
         devices = stack.enter_context(joined_cluster(address)) if address else Devices.here()

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raysweep.sweep.definition import SweepDefinition
+from raysweep.search.definition import SweepDefinition
 
 if TYPE_CHECKING:
     from raysweep.api.results import SweepResult

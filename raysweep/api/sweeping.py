@@ -9,25 +9,25 @@ from functools import partial
 from raysweep.api.display import SweepDisplay, print_plan
 from raysweep.api.own_code import with_current_code
 from raysweep.api.results import Location, SweepResult
-from raysweep.cluster.connection import private_ray, ray_address, send_users_code
-from raysweep.cluster.devices import Devices
-from raysweep.cluster.nodes import check_machines, joined_cluster
+from raysweep.console import JOB_VARIABLE, stderr
 from raysweep.data.library import Library
 from raysweep.errors import InputError, SweepFailed
+from raysweep.provenance import code_version
+from raysweep.search.agenda import Agenda
+from raysweep.search.clock import Clock, seconds_in
+from raysweep.search.connection import private_ray, ray_address, send_users_code
+from raysweep.search.definition import SweepDefinition
+from raysweep.search.devices import Devices
+from raysweep.search.forecast import Forecast
+from raysweep.search.nodes import check_machines, joined_cluster
+from raysweep.search.plan import Plan
+from raysweep.search.tuning import work_through
 from raysweep.store import Store
 from raysweep.store.lock import naming_lock, only_driver
 from raysweep.store.records import Entry, SweepRecord, TrialRecord
 from raysweep.store.runs import check_name
-from raysweep.sweep.clock import Clock, seconds_in
-from raysweep.sweep.definition import SweepDefinition
-from raysweep.sweep.forecast import Forecast
-from raysweep.sweep.plan import Plan
-from raysweep.sweep.scheduler import Scheduler
 from raysweep.tracking.mirror import Mirror, Snapshot
 from raysweep.training.loop import Progress
-from raysweep.tune.tuner import work_through
-from raysweep.utils.console import JOB_VARIABLE, stderr
-from raysweep.utils.provenance import code_version
 
 
 @dataclass(frozen=True)
@@ -68,64 +68,62 @@ def run_sweep(plan: Plan, address: str | None, dry_run: bool) -> Ending:
     plan.check()
     with ExitStack() as stack:
         if dry_run:
-            (scheduler := Scheduler(plan)).load()
+            (agenda := Agenda(plan)).load()
         else:
             store.prepare()
             with naming_lock(store):
-                name = (scheduler := Scheduler(plan)).record.name
+                name = (agenda := Agenda(plan)).record.name
                 stack.enter_context(only_driver(store, name))
                 mirror = stack.enter_context(Mirror(store, name, sole_writer=True))
-                scheduler.watchers.append(partial(_mirror, mirror, scheduler.record))
-                scheduler.load()
+                agenda.watchers.append(partial(_mirror, mirror, agenda.record))
+                agenda.load()
                 if name not in store.sweep_names():
-                    stack.enter_context(_forgotten_if_refused(scheduler))
-                store.save_sweep(scheduler.record)
-        forecast = Forecast.of(scheduler)
+                    stack.enter_context(_forgotten_if_refused(agenda))
+                store.save_sweep(agenda.record)
+        forecast = Forecast.of(agenda)
         devices = stack.enter_context(joined_cluster(address)) if address else Devices.here()
         most_workers = max(forecast.workers, default=1)
         devices.check(most_workers)
-        print_plan(scheduler, forecast, devices)
+        print_plan(agenda, forecast, devices)
         if dry_run:
-            return Ending(scheduler.record)
+            return Ending(agenda.record)
 
-        if busy := scheduler.workers_needed():
+        if busy := agenda.workers_needed():
             send_users_code(plan.base.origin)
             if address:
-                check_machines(scheduler.waiting_trials(), plan.library, store)
+                check_machines(agenda.waiting_trials(), plan.library, store)
             else:
                 stack.enter_context(private_ray(devices, for_train=most_workers > 1))
-            scheduler.watchers.append(
-                stack.enter_context(SweepDisplay(scheduler, forecast.trials)).show
-            )
-        stack.callback(mirror.show_board, scheduler.record, now=True)
-        stack.callback(scheduler.close)
+            agenda.watchers.append(stack.enter_context(SweepDisplay(agenda, forecast.trials)).show)
+        stack.callback(mirror.show_board, agenda.record, now=True)
+        stack.callback(agenda.close)
         try:
             if busy:
-                work_through(scheduler, devices, forecast.left)
+                work_through(agenda, devices, forecast.left)
         except KeyboardInterrupt:
             stderr.print("Stopping. Run it again to go on from here.")
-            return Ending(scheduler.record, was_interrupted=True)
-    return Ending(scheduler.record, error=scheduler.fatal_error or _why_nothing_finished(scheduler))
+            return Ending(agenda.record, was_interrupted=True)
+    return Ending(agenda.record, error=agenda.fatal_error or _why_nothing_finished(agenda))
 
 
-def _why_nothing_finished(scheduler: Scheduler) -> str:
-    if any(entry.status == "finished" for entry in scheduler.record.entries):
+def _why_nothing_finished(agenda: Agenda) -> str:
+    if any(entry.status == "finished" for entry in agenda.record.entries):
         return ""
-    if scheduler.clock.has_run_out:
+    if agenda.clock.has_run_out:
         return "No trial finished within the time limit"
-    errors = (entry.error for entry in scheduler.record.entries if entry.error)
+    errors = (entry.error for entry in agenda.record.entries if entry.error)
     return ": ".join(filter(None, ["No trial finished", next(errors, "")]))
 
 
 @contextmanager
-def _forgotten_if_refused(scheduler: Scheduler) -> Iterator[None]:
+def _forgotten_if_refused(agenda: Agenda) -> Iterator[None]:
     """A new run that cannot start must not become the latest of its name."""
-    before = [entry.status for entry in scheduler.record.entries]
+    before = [entry.status for entry in agenda.record.entries]
     try:
         yield
     except InputError:
-        if [entry.status for entry in scheduler.record.entries] == before:
-            scheduler.store.delete_sweep(scheduler.record.name)
+        if [entry.status for entry in agenda.record.entries] == before:
+            agenda.store.delete_sweep(agenda.record.name)
         raise
 
 

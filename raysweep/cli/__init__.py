@@ -7,9 +7,9 @@ import sys
 import typer
 
 from raysweep.cli.commands import app
+from raysweep.console import prepare_stdout, stderr
 from raysweep.errors import Diverged, InputError, MissingData, StoreError, SweepFailed, redact
-from raysweep.usercode.modules import blame
-from raysweep.utils.console import prepare_stdout, stderr
+from raysweep.usercode import blame
 
 
 def main() -> None:

@@ -8,10 +8,10 @@ import typer
 from rich.filesize import decimal
 
 from raysweep.data.cache import cached_datasets, delete_cached
+from raysweep.files import cache_folder
 from raysweep.leaderboard.retention import BEST_ROWS, expendable
 from raysweep.store import FOLDERS, Store
 from raysweep.store.records import ENDED
-from raysweep.utils.files import cache_folder
 
 DAY = 24 * 3600
 

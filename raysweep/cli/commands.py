@@ -23,12 +23,12 @@ from raysweep.cli.options import (
     sweep_name,
 )
 from raysweep.cli.where import Where, find_results, named_run
-from raysweep.cluster.launched import DASHBOARD_PORT
+from raysweep.console import announce, stderr
 from raysweep.errors import InputError, redact
+from raysweep.search.clock import Clock, seconds_in
+from raysweep.search.launched import DASHBOARD_PORT
 from raysweep.store import Store
 from raysweep.store.runs import check_name, family
-from raysweep.sweep.clock import Clock, seconds_in
-from raysweep.utils.console import announce, stderr
 
 app = typer.Typer(
     add_completion=False,
@@ -86,7 +86,7 @@ def run(
     from raysweep.api.sweeping import run_sweep
     from raysweep.cli.output import print_leaderboard
     from raysweep.data.library import Library
-    from raysweep.sweep.plan import Plan
+    from raysweep.search.plan import Plan
 
     plan = Plan(name, loaded, Library(data_root), Store(store), pins, demo, command, clock)
     ending = run_sweep(plan, where.address, dry_run)
@@ -131,7 +131,7 @@ def trial(
     from raysweep.cli.loading import load_config
     from raysweep.cli.output import print_result
     from raysweep.data.library import Library
-    from raysweep.trial.restore import library_of
+    from raysweep.restore import library_of
 
     results = Store(store)
     config = load_config(what, pins, demo, results, sweep_file)
@@ -196,22 +196,6 @@ def list_runs(
     from raysweep.cli.listing import print_list
 
     print_list(find_results(None, store, cluster), format)
-
-
-@app.command()
-def logs(
-    trial_id: Annotated[str, typer.Argument(metavar="ID", help="A trial of a sweep.")],
-    cluster: ClusterFile = None,
-    store: StoreLocation = None,
-) -> None:
-    """Show what a trial printed, and its traceback if it failed."""
-    results = find_results(None, store, cluster)
-    if not (trial_id.isalnum() and results.trial(trial_id)):
-        raise InputError(f"There is no trial {trial_id} in {results}.")
-    if text := results.log(trial_id):
-        print(text, end="")
-    else:
-        stderr.print(f"Trial {trial_id} printed nothing.")
 
 
 @app.command()

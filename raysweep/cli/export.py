@@ -4,11 +4,11 @@ from pathlib import Path
 
 from raysweep.api.exporting import export_model, made_folder
 from raysweep.cli.where import named_run
+from raysweep.console import stderr
 from raysweep.errors import InputError
 from raysweep.leaderboard import Leaderboard, run_name
 from raysweep.leaderboard.winner import best_for_target, best_over_targets
 from raysweep.store import Store
-from raysweep.utils.console import stderr
 
 
 def export_chosen(
@@ -37,8 +37,8 @@ def export_chosen(
         stderr.print(f"The best by validation is trial {trial}: {run_name(entry)}")
 
     from raysweep.api.single import finish_trial
-    from raysweep.trial.classifier import Classifier
-    from raysweep.trial.restore import finished_trial, library_of, stored_config
+    from raysweep.classifier import Classifier
+    from raysweep.restore import finished_trial, library_of, stored_config
 
     record = finished_trial(trial, store)
     made_folder(out)

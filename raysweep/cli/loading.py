@@ -7,12 +7,12 @@ from typing import Any
 from raysweep.api.sweep import Sweep
 from raysweep.config import Config, Overrides
 from raysweep.errors import InputError, unknown
+from raysweep.provenance import PACKAGE
 from raysweep.recipes import RECIPES
 from raysweep.recipes.demo import shrink
+from raysweep.restore import stored_config
 from raysweep.store import Store
-from raysweep.trial.restore import stored_config
-from raysweep.usercode.modules import run_file
-from raysweep.utils.provenance import PACKAGE
+from raysweep.usercode import run_file
 
 
 def bundled_sweeps() -> dict[str, Path]:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from raysweep.errors import InputError
+from raysweep.files import DEFAULT_DATA_ROOT, DEFAULT_STORE
 from raysweep.store.runs import family
-from raysweep.utils.files import DEFAULT_DATA_ROOT, DEFAULT_STORE
 
 Sets = Annotated[
     list[str] | None,

@@ -8,10 +8,10 @@ import typer
 
 from raysweep.api.exporting import made_folder, unless_mlflow_is_down
 from raysweep.cli.output import print_table
+from raysweep.console import stderr
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.formats import csv_of
 from raysweep.store import Store
-from raysweep.utils.console import stderr
 
 
 def make_report(store: Store, sweep: str | None, data_root: str | None, out: Path | None) -> None:

@@ -5,6 +5,7 @@ import time
 import webbrowser
 from collections.abc import Callable
 
+from raysweep.console import stderr
 from raysweep.errors import InputError, redact
 from raysweep.leaderboard import Leaderboard
 from raysweep.leaderboard.table import shown_metrics, varied_keys
@@ -13,7 +14,6 @@ from raysweep.tracking import connect, tracking_uri
 from raysweep.tracking.catch_up import CatchUp
 from raysweep.tracking.experiment import find_experiment
 from raysweep.tracking.ui import prepare_runs_page, serve
-from raysweep.utils.console import stderr
 
 SECONDS_BETWEEN_LOOKS = 15
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 import typer
 
 from raysweep.cli.options import sweep_name
-from raysweep.cluster.launched import Cluster, head_places, is_running_head
+from raysweep.console import stderr
 from raysweep.errors import InputError, StoreError, redact
+from raysweep.files import is_uri
+from raysweep.search.launched import Cluster, head_places, is_running_head
 from raysweep.store import Store
 from raysweep.store.records import SweepRecord
 from raysweep.store.runs import addresses, family, find_run
-from raysweep.utils.console import stderr
-from raysweep.utils.files import is_uri
 
 if TYPE_CHECKING:
-    from raysweep.cluster.jobs import Jobs
+    from raysweep.search.jobs import Jobs
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Where:
 
     @contextmanager
     def jobs(self) -> Iterator["Jobs"]:
-        from raysweep.cluster.jobs import UNREACHABLE, Jobs
+        from raysweep.search.jobs import UNREACHABLE, Jobs
 
         os.environ.pop("RAY_ADDRESS", None)  # Ray would prefer it to the address that we give
         logging.disable(logging.INFO)

@@ -285,8 +285,8 @@ def _overlaps(sets: Mapping[str, ImageSet]) -> list[str]:
         for name, other in (*PAIRS, *unknown)
         if (shared := sets[name].shared_with(sets[other]))
     ]
-    if (untrained := (sets["test"].labels < 0).sum()) and (sets["train"].labels >= 0).any():
-        notes.append(f"{untrained} test images are of classes never trained on, and count as wrong")
+    if (strangers := (sets["test"].labels < 0).sum()) and (sets["train"].labels >= 0).any():
+        notes.append(f"{strangers} test images are of classes never trained on, and count as wrong")
     trained = set(sets["train"].labels.tolist())
     for name in ("val", "test"):
         if sets[name] and (lacking := trained.difference(sets[name].labels.tolist())):

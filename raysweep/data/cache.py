@@ -11,8 +11,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from raysweep.errors import StoreError
-from raysweep.utils.files import cache_folder
-from raysweep.utils.hashing import digest
+from raysweep.files import cache_folder
+from raysweep.hashing import digest
 
 Arrays = dict[str, np.ndarray]
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from raysweep.console import stderr
 from raysweep.data.readers import reader_for
 from raysweep.data.readers.archives import CifarReader, SvhnReader
 from raysweep.data.readers.base import Reader
 from raysweep.data.readers.settings import AUTO, NONE, ReadSettings
 from raysweep.errors import InputError, MissingData, unknown
-from raysweep.utils.console import stderr
 
 
 @dataclass(frozen=True)

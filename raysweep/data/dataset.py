@@ -20,7 +20,7 @@ from raysweep.data.pixels import Pixels, Shards
 from raysweep.data.readers.base import Reader, Sample
 from raysweep.data.readers.settings import ReadSettings
 from raysweep.errors import InputError
-from raysweep.utils.hashing import digest
+from raysweep.hashing import digest
 
 # Raise it when indexing or decoding gives other values: caches and results then start afresh.
 REVISION = 1

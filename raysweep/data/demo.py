@@ -17,7 +17,7 @@ from numpy.random import Generator
 from raysweep.data.catalog import PACS_DOMAINS
 from raysweep.data.readers.base import Reading, Sample
 from raysweep.data.readers.coco import Annotations
-from raysweep.utils.hashing import derive_seed, digest
+from raysweep.hashing import derive_seed, digest
 
 SIDE = 32
 FONTS = (cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_DUPLEX, cv2.FONT_HERSHEY_COMPLEX)

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from raysweep.console import progress_bars
 from raysweep.data.readers.columns import as_text
 from raysweep.errors import InputError, StoreError
-from raysweep.utils.console import progress_bars
-from raysweep.utils.files import cache_folder
+from raysweep.files import cache_folder
 
 Row = dict[str, str | bytes]
 

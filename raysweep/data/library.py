@@ -14,8 +14,8 @@ from raysweep.data.readers.settings import AUTOMATIC, ReadSettings
 from raysweep.data.settings import EACH, DataSettings
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, MissingData
+from raysweep.files import DEFAULT_DATA_ROOT, Folder, is_uri, open_files
 from raysweep.settings import Names
-from raysweep.utils.files import DEFAULT_DATA_ROOT, Folder, is_uri, open_files
 
 
 class Library:

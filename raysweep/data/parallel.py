@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from raysweep.utils.console import progress_bars
+from raysweep.console import progress_bars
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

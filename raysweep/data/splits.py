@@ -15,7 +15,7 @@ from raysweep.data.readers.coco import Annotations
 from raysweep.data.sampling import held_out, limited, limited_with_every_class, long_tailed
 from raysweep.data.settings import WITHHELD, DataSettings
 from raysweep.errors import InputError, unknown
-from raysweep.utils.hashing import digest
+from raysweep.hashing import digest
 
 
 @dataclass(frozen=True, eq=False)

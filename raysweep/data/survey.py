@@ -8,7 +8,7 @@ import numpy as np
 from raysweep.data.catalog import is_benchmark
 from raysweep.data.dataset import Dataset
 from raysweep.data.sampling import canonical
-from raysweep.utils.hashing import digest
+from raysweep.hashing import digest
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from raysweep.data.splits import ImageSet
 from raysweep.evaluation.inference import Inference
+from raysweep.hashing import derive_seed
 from raysweep.settings import Positive, Settings
 from raysweep.tasks.base import Batch
-from raysweep.utils.hashing import derive_seed
 
 # Steps, and each one's size for a radius of 8.
 ATTACKS = {"pgd20": (20, 2.0), "pgd100": (100, 0.3)}

@@ -7,10 +7,10 @@ from raysweep.evaluation.probe import probe_images
 from raysweep.evaluation.scorer import apply_score
 from raysweep.evaluation.scores import OodScore, OodSettings
 from raysweep.evaluation.scores.state import fit_score
+from raysweep.extensions import is_ours
 from raysweep.models.network import CLASSIFIER, Network, seeded
 from raysweep.tasks.base import Site, Task
-from raysweep.usercode.modules import blame
-from raysweep.usercode.registry import is_ours
+from raysweep.usercode import blame
 
 MOST_RANDOM_FEATURES = 2048
 IMAGES = 3

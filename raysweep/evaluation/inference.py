@@ -12,7 +12,7 @@ from raysweep.data.splits import ImageSet
 from raysweep.errors import Diverged
 from raysweep.models.network import Network
 from raysweep.tasks.base import Batch, T
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 
 class Inference:

@@ -123,11 +123,8 @@ def notes(board: Leaderboard) -> list[str]:
         lines.append(f"--format json says why {len(pruned) - MOST_PRUNED} more were pruned.")
     errors = {e.error: e for e in board.sweep.entries if e.error and e.status != "pruned"}
     for error, entry in errors.items():
-        which = entry.trial + board.sweep.store_option
-        traceback = f" Traceback: raysweep logs {which}." if entry.status == "failed" else ""
-        lines.append(
-            f"{entry.status.capitalize()}: {error}.{traceback} Reproduce: raysweep trial {which}"
-        )
+        again = f"raysweep trial {entry.trial}{board.sweep.store_option}"
+        lines.append(f"{entry.status.capitalize()}: {error}. Reproduce: {again}")
     return list(dict.fromkeys(lines + board.sweep.notes))
 
 

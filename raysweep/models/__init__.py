@@ -7,12 +7,12 @@ from typing import Any, Literal, Self, TypeVar
 from torch import nn
 
 from raysweep.errors import InputError
+from raysweep.fingerprint import fingerprint
+from raysweep.fingerprint.loaded import loaded_state
 from raysweep.models import alexnet, hub, libraries, resnets
 from raysweep.models.backbone import IMAGENET, Backbone, Statistics
 from raysweep.models.weights import Weights
 from raysweep.settings import Settings, added
-from raysweep.usercode.fingerprint import fingerprint
-from raysweep.usercode.fingerprint.loaded import loaded_state
 
 Builder = TypeVar("Builder", bound=Callable[[], nn.Module])
 

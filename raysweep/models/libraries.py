@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raysweep.environment import variables
 from raysweep.errors import InputError, MissingData, unknown
 from raysweep.models import hub, weights
 from raysweep.models.backbone import IMAGENET, Backbone, Statistics
-from raysweep.utils.environment import variables
 
 TORCHVISION = "torchvision/"
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from raysweep.hashing import derive_seed
 from raysweep.models.backbone import Backbone, full_precision
-from raysweep.utils.hashing import derive_seed
 
 CLASSIFIER = "classifier"
 

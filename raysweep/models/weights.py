@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from raysweep.errors import InputError
+from raysweep.hashing import digest
 from raysweep.models.backbone import Backbone
 from raysweep.models.matching import Match, conventional, matches, unwrapped
 from raysweep.models.unpickling import load_tensors
 from raysweep.store.records import NO_HISTORY, History
-from raysweep.utils.hashing import digest
 
 HISTORY_KEY = "raysweep.trained_on"
 # Our filter and DeepCluster's, and what each calls the layers that follow it.

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raysweep.classifier import Classifier
 from raysweep.data.augment import centre_crop
 from raysweep.data.depth import FULL_DEPTH
 from raysweep.errors import InputError, StoreError
@@ -18,8 +19,7 @@ from raysweep.evaluation.scorer import Scorer
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.models.weights import serialise
 from raysweep.report.predict import FORMAT, Predictor
-from raysweep.trial.classifier import Classifier
-from raysweep.usercode.modules import blame
+from raysweep.usercode import blame
 
 CHECKED_IMAGES = 8
 

@@ -12,7 +12,7 @@ from raysweep.data.splits import ImageSet
 from raysweep.evaluation.inference import Inference
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.report.style import BLUE, ORANGE, Plot, grouped_bars, panels, picture_grid
-from raysweep.trial.restore import Restored
+from raysweep.restore import Restored
 
 PICTURES = 6
 MOST_SCORED = 2000

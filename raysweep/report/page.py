@@ -16,10 +16,10 @@ from raysweep.leaderboard.verdict import verdicts
 from raysweep.report.model_plots import head_plot, model_plots
 from raysweep.report.style import RC, Plot
 from raysweep.report.sweep_plots import row_name, sweep_plots
+from raysweep.restore import Restored
 from raysweep.store import Store
 from raysweep.store.records import Entry
 from raysweep.tasks import LOSS_TERMS, Task
-from raysweep.trial.restore import Restored
 
 
 def write_report(board: Leaderboard, store: Store, data_root: str | None, folder: Path) -> Path:

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from raysweep.errors import InputError, MissingWeights, StoreError, redact, unknown
+from raysweep.errors import InputError, MissingWeights, StoreError, unknown
+from raysweep.files import DEFAULT_STORE, Stored, open_files
+from raysweep.hashing import digest
 from raysweep.store.records import Entry, History, StageRecord, SweepRecord, TrialRecord
-from raysweep.utils.files import DEFAULT_STORE, Stored, open_files
-from raysweep.utils.hashing import digest
 
 FORMAT = 2
 CHECKPOINT_SLOTS = (0, 1)
-LONGEST_LOG = 200_000  # bytes, of which the latest are kept
 FOLDERS = (
     "stages",
     "detectors",
@@ -27,7 +26,6 @@ FOLDERS = (
     "trials",
     "attempts",
     "singles",
-    "logs",
     "sweeps",
 )
 
@@ -179,14 +177,6 @@ class Store:
             self._delete(f"attempts/{record.id}.json")
         else:
             self._save(f"attempts/{record.id}.json", record)
-
-    def log(self, trial_id: str) -> str:
-        """What a sweep's trial has printed, and its tracebacks, over all its attempts."""
-        return (self._read(f"logs/{trial_id}.txt") or b"").decode(errors="replace")
-
-    def add_to_log(self, trial_id: str, text: str) -> None:
-        content = (self.log(trial_id) + redact(text)).encode(errors="replace")
-        self._write(f"logs/{trial_id}.txt", content[-LONGEST_LOG:])
 
     def trial_times(self) -> dict[str, float]:
         """When each trial finished, the latest first."""

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.splits import ImageSet
+from raysweep.extensions import check_methods, check_name, default_instance, is_ours
+from raysweep.fingerprint import fingerprint
+from raysweep.fingerprint.loaded import loaded_state
 from raysweep.models.backbone import Backbone
 from raysweep.settings import NonNegative, Settings
-from raysweep.usercode.fingerprint import fingerprint
-from raysweep.usercode.fingerprint.loaded import loaded_state
-from raysweep.usercode.registry import check_methods, check_name, default_instance, is_ours
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 T = TypeVar("T")
 

@@ -87,10 +87,10 @@ class DeepCluster(Task):
         _, train, encoder, rng = epoch
         points = self._reduced_features(head, train, encoder)
         previous, seed = head.assignments.cpu().numpy().copy(), int(rng.integers(2**31))
-        if encoder.world.is_rank_zero:
+        if encoder.world.is_chief:
             on_gpu = encoder.world.device.type == "cuda"
             head.assignments.copy_(k_means(points, self.count(len(train)), seed, on_gpu))
-        assignments = encoder.world.broadcast(head.assignments).cpu().numpy()
+        assignments = encoder.world.from_chief(head.assignments).cpu().numpy()
 
         with torch.no_grad():  # in place, so that a CUDA graph stays valid
             fresh = rng.standard_normal(head.output.weight.shape, np.float32)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from raysweep.environment import variables
 from raysweep.store import Store
 from raysweep.store.records import TrialRecord
 from raysweep.tracking import tracking_uri
 from raysweep.tracking.board import sweep_run
 from raysweep.tracking.experiment import Experiment
 from raysweep.tracking.mirror import Snapshot, single_experiment
-from raysweep.utils.environment import variables
 
 
 def log_report(store: Store, sweep: str, page: Path) -> None:

@@ -8,11 +8,11 @@ import time
 
 from mlflow.entities import Metric, Param
 
+from raysweep.hashing import digest
 from raysweep.leaderboard import Leaderboard, Row, settings_name, short
 from raysweep.leaderboard.formats import FORMATS
 from raysweep.store.records import SweepRecord
 from raysweep.tracking.experiment import Experiment, safe_name, safe_text
-from raysweep.utils.hashing import digest
 
 SWEEP, SEARCH, UNRANKED = "sweep", "search", "unranked"
 ROW = "row-"

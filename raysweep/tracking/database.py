@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from raysweep.utils.console import stderr
+from raysweep.console import stderr
 
 DATABASE = "mlflow.db"
 # MLflow keeps absolute addresses of artifacts, and has no way to change them.

@@ -12,12 +12,12 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment as Found
 from mlflow.entities import Metric, Param, RunTag
 
+from raysweep.hashing import digest
 from raysweep.leaderboard import short
 from raysweep.store import Store
 from raysweep.tracking import connect, has_own_database
 from raysweep.tracking.database import artifacts_uri
 from raysweep.tracking.mirror import Snapshot
-from raysweep.utils.hashing import digest
 
 LONGEST_NAME, LONGEST_VALUE = 250, 6000
 OWNER = "raysweep.store"

@@ -7,11 +7,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
+from raysweep.console import stderr
 from raysweep.errors import redact
 from raysweep.leaderboard import run_name
 from raysweep.store import Store
 from raysweep.store.records import Entry, SweepRecord, TrialRecord
-from raysweep.utils.console import stderr
 
 SECONDS_TO_OUTLAST_A_LOCK = 20
 TRIES_FOR_ONE_ITEM = 3

@@ -12,11 +12,11 @@ import psutil
 from mlflow import MlflowClient
 
 from raysweep.errors import InputError
+from raysweep.ports import comes_to_listen, free_port
 from raysweep.store import Store
 from raysweep.tracking import tracking_uri
 from raysweep.tracking.database import artifacts_uri
 from raysweep.tracking.experiment import safe_name
-from raysweep.utils.ports import comes_to_listen, free_port
 
 MOST_COLUMNS = 30  # the view has to fit in a tag
 

@@ -53,7 +53,7 @@ class Checkpoints:
         if not self._store or position.batch % STEPS_BETWEEN_LOOKS:
             return
         world = self._step.world
-        if world.broadcast_bool(
+        if world.chief_says(
             time.monotonic() - self._saved >= self._stage.schedule.checkpoint_seconds
         ):
             position.saves += 1
@@ -61,7 +61,7 @@ class Checkpoints:
                 "step": self._step.state(),
                 "position": vars(position) | {"seconds": self.seconds(position)},
             }
-            if world.is_rank_zero:
+            if world.is_chief:
                 torch.save(state, content := io.BytesIO())
                 self._store.save_checkpoint(self._stage.id, position.saves, content.getvalue())
             position.seconds, self._saved = self.seconds(position), time.monotonic()

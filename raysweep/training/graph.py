@@ -26,7 +26,10 @@ class GraphedStep:
 
     def __init__(self, step: Step) -> None:
         self._step = step
-        self._stream = torch.cuda.Stream(step.world.device)  # the default stream cannot capture
+        # The default stream cannot capture. In a pack, the current one is this training's own.
+        self._stream = torch.cuda.current_stream()
+        if self._stream == torch.cuda.default_stream():
+            self._stream = torch.cuda.Stream(step.world.device)
         self._eager_steps: Counter[Shard] = Counter()
         self._graphs: dict[Shard, tuple[torch.cuda.CUDAGraph, Loaded]] = {}
 

@@ -41,7 +41,7 @@ def without_tf32() -> Iterator[None]:
         torch.backends.cudnn.allow_tf32 = usual
 
 
-def patch_cpu_bf16(network: nn.Module) -> None:
+def mend_cpu_bf16(network: nn.Module) -> None:
     """oneDNN's bf16 gradient is garbage where a strided convolution meets a map one pixel wide.
 
     A column of zeros avoids that, and is what the convolution's own padding would have read.

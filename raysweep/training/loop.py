@@ -9,6 +9,7 @@ from torch import Tensor
 
 from raysweep.errors import Diverged
 from raysweep.evaluation.inference import Inference
+from raysweep.hashing import derive_seed
 from raysweep.store import Store
 from raysweep.tasks.base import Epoch
 from raysweep.training import order
@@ -16,7 +17,6 @@ from raysweep.training.checkpoint import Checkpoints, Curves
 from raysweep.training.graph import graphed_if_asked
 from raysweep.training.stage import Stage
 from raysweep.training.step import Step
-from raysweep.utils.hashing import derive_seed
 
 SECONDS_BETWEEN_TICKS = 2.0  # at which those who follow a training pass its progress on
 

@@ -13,7 +13,7 @@ from raysweep.models.backbone import full_precision
 from raysweep.models.network import CLASSIFIER, Network
 from raysweep.tasks.base import Batch, Features, LossTerm
 from raysweep.training.stage import Stage
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 
 class Losses(nn.Module):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from raysweep.data.draws import Shard
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 
 def shuffled(domains: np.ndarray, rng: np.random.Generator) -> np.ndarray:

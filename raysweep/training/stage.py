@@ -11,6 +11,7 @@ from torch import nn
 from raysweep.data.splits import Splits
 from raysweep.errors import InputError, unknown
 from raysweep.evaluation.inference import Inference
+from raysweep.hashing import digest
 from raysweep.models import ModelSettings
 from raysweep.models.backbone import Backbone
 from raysweep.models.network import CLASSIFIER, Network, seeded
@@ -19,9 +20,8 @@ from raysweep.objectives import Objective
 from raysweep.tasks.base import LossTerm, Site, Task
 from raysweep.training.hardware import uses_bf16
 from raysweep.training.schedule import Schedule
-from raysweep.usercode.modules import blame
-from raysweep.utils.distributed import World
-from raysweep.utils.hashing import digest
+from raysweep.usercode import blame
+from raysweep.world import World
 
 # Raise it when the loop, augmentation or a backbone computes something else.
 REVISION = 1

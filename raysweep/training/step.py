@@ -11,13 +11,13 @@ from raysweep.data.colour import mixup
 from raysweep.data.draws import Draws, Shard
 from raysweep.data.feed import Loaded
 from raysweep.errors import Diverged
+from raysweep.hashing import derive_seed
 from raysweep.models.network import Network
 from raysweep.tasks.base import Batch
-from raysweep.training.hardware import patch_cpu_bf16, tune_for, uses_bf16
+from raysweep.training.hardware import mend_cpu_bf16, tune_for, uses_bf16
 from raysweep.training.losses import Losses
 from raysweep.training.stage import Stage
-from raysweep.utils.distributed import World
-from raysweep.utils.hashing import derive_seed
+from raysweep.world import World
 
 
 class Step:
@@ -26,7 +26,7 @@ class Step:
         tune_for(world.device)
         self.bf16 = uses_bf16(stage.schedule.precision, world.device)
         if self.bf16 and world.device.type == "cpu":
-            patch_cpu_bf16(network)
+            mend_cpu_bf16(network)
         self._rate = stage.schedule.lr
         self.lr = torch.tensor(stage.schedule.lr, device=world.device)
         for parameter in stage.frozen_parameters(network.backbone):
@@ -111,14 +111,14 @@ class Step:
         if not math.isfinite(sums[0]):
             raise Diverged("the loss is not finite")
         for statistics in self.network.buffers():  # all workers evaluate the network that is saved
-            self.world.broadcast(statistics)
+            self.world.from_chief(statistics)
         means = {
             f"train/{name}": total / count for name, total in zip(self._names, sums, strict=True)
         }
         return means | {"train/lr": self._rate}
 
     def state(self) -> dict[str, Any]:
-        """Every worker must ask together, and rank 0's answer is the one to keep."""
+        """Every worker must ask together, and the chief's answer is the one to keep."""
         return {
             "network": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
@@ -134,4 +134,4 @@ class Step:
         for group in self.optimizer.param_groups:
             group["lr"] = self.lr
         self._names = state["names"]
-        self._totals = state["totals"].to(self.world.device) * self.world.is_rank_zero
+        self._totals = state["totals"].to(self.world.device) * self.world.is_chief

@@ -1,7 +1,7 @@
 """Rehearsing a stage for a few steps, to learn what it costs on this machine."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
 import numpy as np
 import torch
@@ -11,9 +11,10 @@ from raysweep.data.draws import Shard
 from raysweep.data.feed import Loaded
 from raysweep.evaluation.inference import Inference
 from raysweep.training.graph import graphed_if_asked
+from raysweep.training.loop import Progress
 from raysweep.training.stage import Stage
 from raysweep.training.step import Step
-from raysweep.utils.distributed import World
+from raysweep.world import World
 
 PATIENCE = 0.01  # the share of some work's time that estimating it may take
 
@@ -22,6 +23,19 @@ def synchronised_clock(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     return time.perf_counter()
+
+
+def rehearsal(stage: Stage, world: World) -> Generator[Progress, None, None]:
+    """Steps without end on a throwaway network, in the memory that the real training needs."""
+    inference = stage.untrained(world)
+    for images in stage.data.sets().values():
+        next(inference.each(images, inference.vectors))
+    step = Step(stage, inference.network, world)
+    step.enter_training_mode()
+    run, batch = graphed_if_asked(step), _sample(stage, stage.schedule.batch_size, world)
+    while True:
+        run(*batch)
+        yield Progress(0, 1)
 
 
 def seconds_per_epoch(stage: Stage, world: World) -> float:

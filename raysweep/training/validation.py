@@ -9,11 +9,11 @@ from raysweep.evaluation.inference import Inference
 from raysweep.evaluation.metrics import oracle_metrics, robust_accuracy, validation_metrics
 from raysweep.evaluation.scorer import Scorer
 from raysweep.evaluation.scores import OodSettings
+from raysweep.hashing import derive_seed
 from raysweep.tasks.base import Batch
 from raysweep.training.losses import Losses
 from raysweep.training.stage import Stage
-from raysweep.utils.distributed import World
-from raysweep.utils.hashing import derive_seed
+from raysweep.world import World
 
 
 def validate(stage: Stage, inference: Inference, ood: OodSettings) -> dict[str, float]:

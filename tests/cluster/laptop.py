@@ -14,7 +14,7 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from raysweep.cluster.launched import Cluster
+from raysweep.search.launched import Cluster
 from raysweep.store import Store
 from tests.support import command, mlflow_runs, raysweep, started, wait_for
 

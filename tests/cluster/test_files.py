@@ -13,9 +13,10 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.autoscaler.sdk import bootstrap_config
 
 from raysweep.cli.where import Where
-from raysweep.cluster.devices import Devices
-from raysweep.tune import searcher
-from tests.simulation import scheduler_for
+from raysweep.search import tuning
+from raysweep.search.devices import Devices
+from raysweep.search.roster import Roster
+from tests.simulation import agenda_for
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -72,7 +73,7 @@ def test_the_aws_file_from_bootstrap_to_down(monkeypatch):
     (group,) = ec2.describe_security_groups(GroupIds=groups)["SecurityGroups"]
     assert [rule["FromPort"] for rule in group["IpPermissions"] if rule["IpRanges"]] == [22]
 
-    monkeypatch.setattr("raysweep.cluster.devices.head_config", lambda: resolved)
+    monkeypatch.setattr("raysweep.search.devices.head_config", lambda: resolved)
     monkeypatch.setattr("ray.cluster_resources", dict)
     assert (str(Devices.of_cluster()), Devices.of_cluster(scaled_up=False).count) == ("4 GPUs", 0)
 
@@ -106,9 +107,9 @@ def test_the_pins_satisfy_every_dependency():
 
 
 def test_a_cluster_that_scales_up_says_what_it_awaits(library, store, monkeypatch, capsys):
-    monkeypatch.setattr(searcher, "SECONDS_BETWEEN_LOOKS", -1)
+    monkeypatch.setattr(tuning, "SECONDS_BETWEEN_LOOKS", -1)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
-    scheduler = scheduler_for(library, store, {}, seeds=3)
-    dispatcher = searcher.StageSearcher(scheduler, Devices(16, 4, 0, on_cluster=True), 1, 4, 1)
+    agenda = agenda_for(library, store, {}, seeds=3)
+    dispatcher = tuning._Dispatcher(Roster(agenda, 1, 4), Devices(16, 4, 0, on_cluster=True))
     assert [bool(dispatcher.suggest(str(n))) for n in range(5)] == [True] * 3 + [False] * 2
     assert capsys.readouterr().err == "Waiting for the cluster to add 2 GPUs.\n"

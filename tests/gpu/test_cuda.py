@@ -6,14 +6,15 @@ import pytest
 import torch
 
 from raysweep import recipes
+from raysweep.classifier import Classifier
 from raysweep.evaluation.scores import SCORES
 from raysweep.recipes.demo import shrink
 from raysweep.report.export import export
 from raysweep.store import Store
-from raysweep.trial.classifier import Classifier
-from raysweep.trial.trial import Trial
-from raysweep.utils.distributed import World
-from tests.support import CPU, run, toy, weights, with_dropout
+from raysweep.training.packing import width_for
+from raysweep.trial import Trial
+from raysweep.world import World
+from tests.support import CPU, run, run_packed, toy, weights, with_dropout
 from tests.test_training import EVERY_TASK
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -52,6 +53,23 @@ def test_the_tuned_path_learns(library, store, graph):
         ]
         == 100
     )
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_packing_changes_no_result(library, store, tmp_path, monkeypatch, graph):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    changes = {"train.epochs": 6, "train.optimizer": "sgd", "train.cuda_graph": graph}
+    configs = [with_dropout(toy(changes | {"seed": seed})) for seed in range(8)]
+    for config, packed in zip(configs, run_packed(configs, library, store, World()), strict=True):
+        alone = run_on_gpu(config, library, other := Store(tmp_path / "alone"))
+        torch.testing.assert_close(
+            weights(packed, store), weights(alone, other), atol=1e-4, rtol=1e-3
+        )
+
+
+def test_tiny_trials_are_measured_to_share_a_gpu(library):
+    (stage,) = Trial.plan(toy({"train.pack": "auto", "train.cuda_graph": True}), library).stages
+    assert width_for(stage, World()) > 1
 
 
 @pytest.mark.parametrize("name", sorted(recipes.RECIPES))

@@ -14,7 +14,7 @@ from raysweep.data.readers.manifest import split_of_file
 from raysweep.data.readers.tree import Tree
 from raysweep.data.readers.unused import Unused
 from raysweep.errors import InputError
-from raysweep.utils.hashing import digest
+from raysweep.hashing import digest
 
 ROBOFLOW = "_annotations.coco.json"
 

@@ -249,8 +249,8 @@ def _split_meanings(
     if numbered and settings.split_column != AUTO:
         return NUMBERED_SPLITS | {"": ""}
     meanings = {text: split_in(text) for text in texts}
-    if unknown_splits := sorted(text for text in texts - MISSING if text and not meanings[text]):
-        problem = f"{table}: the split {unknown_splits[0][:60]!r} is not train, val or test."
+    if strangers := sorted(text for text in texts - MISSING if text and not meanings[text]):
+        problem = f"{table}: the split {strangers[0][:60]!r} is not train, val or test."
         if numbered:
             problem += " Naming its column reads 0, 1 and 2 as those."
         raise Ambiguous(choices(problem, "split_column", [heading, NONE] if numbered else [NONE]))

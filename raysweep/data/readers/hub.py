@@ -15,12 +15,12 @@ from huggingface_hub.repocard import metadata_load
 from huggingface_hub.utils import disable_progress_bars
 from yaml import YAMLError
 
+from raysweep.console import progress_bars, stderr
 from raysweep.data.readers.base import is_hidden
 from raysweep.data.readers.hub_layout import Links, Repository
 from raysweep.errors import InputError, MissingData, StoreError, redact
-from raysweep.utils.console import progress_bars, stderr
-from raysweep.utils.files import Folder, cache_folder
-from raysweep.utils.hashing import digest
+from raysweep.files import Folder, cache_folder
+from raysweep.hashing import digest
 
 # The hub converts datasets that were uploaded in another format, and keeps those files here.
 CONVERSION = "refs/convert/parquet"

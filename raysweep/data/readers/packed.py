@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from raysweep.console import stderr
 from raysweep.data.cache import Cache
 from raysweep.data.readers.base import Reader, Reading, Sample
 from raysweep.data.readers.settings import AUTO
 from raysweep.errors import InputError
-from raysweep.utils.console import stderr
-from raysweep.utils.hashing import digest
+from raysweep.hashing import digest
 
 ARCHIVE = re.compile(r"(.+)\.(zip|tgz|tar(\.(gz|bz2|xz))?)", re.IGNORECASE)
 # A zip with a password gives a RuntimeError, and a damaged gzip or bzip2 stream an OSError.

@@ -5,8 +5,8 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from raysweep.errors import InputError
+from raysweep.extensions import check_methods, check_name, default_instance
 from raysweep.models.network import Network
-from raysweep.usercode.registry import check_methods, check_name, default_instance
 
 SCORES: dict[str, type["OodScore"]] = {}
 

@@ -8,10 +8,10 @@ from raysweep.errors import unknown
 from raysweep.evaluation.scores.base import SCORES, OodScore
 from raysweep.evaluation.scores.distances import NEIGHBOURS
 from raysweep.evaluation.scores.logits import Energy, Kl, Msp
+from raysweep.extensions import is_ours
+from raysweep.fingerprint import fingerprint
+from raysweep.hashing import digest
 from raysweep.settings import Count, Settings, Value
-from raysweep.usercode.fingerprint import fingerprint
-from raysweep.usercode.registry import is_ours
-from raysweep.utils.hashing import digest
 
 ALWAYS_REPORTED = (Kl.name, Msp.name, Energy.name)  # they cost nothing more
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from raysweep.errors import InputError
 from raysweep.evaluation.scores.base import SCORES, OodScore
-from raysweep.usercode.registry import is_ours
+from raysweep.extensions import is_ours
 
 
 def has_stored_state(name: str) -> bool:

@@ -1,1 +1,0 @@
-"""Starting or joining Ray, and the devices and machines that it has."""

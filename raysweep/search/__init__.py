@@ -1,0 +1,1 @@
+"""Sweeps: what to train next, and the Ray machinery that trains it."""

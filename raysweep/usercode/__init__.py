@@ -1,1 +1,0 @@
-"""Users' own tasks, scores and backbones: loading, registering and hashing them."""
